@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What a look at the host returns. Unknown is always None."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from .._system.processes import Identity
+from .._system.quantities import show_size
+
+CPU = "cpu"
+
+
+class Device(NamedTuple):
+    id: str  # stable across reboots: a UUID, else a PCI address; `cpu` for system memory
+    index: int | None  # what a user types; None for `cpu`
+    vendor: str  # nvidia, amd, ascend, intel or cpu
+    name: str
+    unified: bool = False  # its memory is the system's
+    total_bytes: int | None = None
+    used_bytes: int | None = None
+    free_bytes: int | None = None  # what a new job could take; on unified memory, less than total minus used
+    idle_bytes: int = 0  # how much of `used_bytes` an idle device of this kind shows
+    pci: str | None = None  # as sysfs writes it
+    nodes: tuple[str, ...] = ()  # the nodes under /dev that are this device's alone
+    shared_nodes: tuple[str, ...] = ()  # those that it needs and shares with others
+    runtime_id: str | None = None  # its name in the vendor's *_VISIBLE_DEVICES variable
+    utilization_percent: float | None = None
+    memory_activity_percent: float | None = None
+    power_watts: float | None = None
+    temperature_celsius: float | None = None
+
+    @property
+    def label(self) -> str:
+        return "system memory" if self.id == CPU else f"device {self.index} ({self.name})"
+
+    def view(self) -> dict[str, Any]:
+        return {**self._asdict(), "nodes": list(self.nodes), "shared_nodes": list(self.shared_nodes)}
+
+
+class Owner(NamedTuple):
+    """What started a process and would have to stop it."""
+
+    kind: str  # system_unit, user_unit, container, kubernetes, slurm or process
+    name: str | None = None  # the unit, container id, pod or job
+    uid: int | None = None  # whose manager or rootless engine; None for the system's
+    engine: str | None = None  # docker or podman
+    unit: str | None = None  # the service around a container, such as a quadlet
+
+
+class Holder(NamedTuple):
+    pid: int
+    identity: Identity | None  # None: the driver's pid names no process that we can match to it. Never signal it
+    name: str | None
+    uid: int | None
+    memory: dict[str, int | None]  # by device id, for the devices that the driver or fdinfo says it uses
+    opened: frozenset[str]  # ids of the devices whose own node it has open or mapped
+    owner: Owner
+
+    def bytes_on(self, device_ids: Iterable[str]) -> int:
+        """The known part of what it holds there."""
+        return sum(self.memory.get(device_id) or 0 for device_id in device_ids)
+
+    def describe(self, device_ids: Iterable[str]) -> str:
+        where = f" in {self.owner.name[:40]}" if self.owner.name else ""
+        held = self.bytes_on(device_ids)
+        return f"{self.name or 'an unknown process'} (pid {self.pid}{where}, {show_size(held or None)})"
+
+
+class Snapshot(NamedTuple):
+    devices: list[Device]
+    holders: list[Holder]
+    gaps: list[str]  # what could not be seen, and why
+
+    @property
+    def complete(self) -> bool:
+        return not self.gaps
+
+    def users_of(self, device_id: str) -> list[Holder]:
+        """Those that hold memory on the device, or may: the largest first."""
+        users = [holder for holder in self.holders if holder.memory.get(device_id, 0) != 0]
+        return sorted(users, key=lambda holder: -holder.bytes_on([device_id]))
+
+    def unattributed(self, device: Device) -> int | None:
+        """Memory in use that no live holder accounts for."""
+        if device.used_bytes is None:
+            return None
+        held = sum(holder.bytes_on([device.id]) for holder in self.holders if holder.identity)
+        return max(0, device.used_bytes - held)

@@ -1,0 +1,129 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Run a program with a deadline that holds even when the program cannot be killed."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from . import clock
+from .errors import Failure
+from .text import last_words
+
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_MOST_OUTPUT = 64 << 20
+# What the tools that we run need. Nothing else of the caller's is passed on: CI runners end every
+# process that carries their tracking variable.
+_KEPT = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH", "CONTAINER_HOST")
+_KEPT_FAMILIES = ("XDG_CONFIG_", "XDG_DATA_", "XDG_STATE_", "XDG_CACHE_", "CONTAINERS_")
+_KEPT_FOR_DOCKER = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG")
+
+
+class Output(NamedTuple):
+    code: int | None  # None: it could not be started, or did not finish in time
+    out: str
+    err: str
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0
+
+    @property
+    def complaint(self) -> str:
+        return last_words(self.err) or last_words(self.out) or f"exit code {self.code}"
+
+    def require(self, reason: str, what: str) -> str:
+        """The standard output, or a Failure that reads '<what>: <complaint>'."""
+        if not self.ok:
+            raise Failure(reason, f"{what}: {self.complaint}")
+        return self.out
+
+
+def which(name: str, more_folders: Sequence[str] = ()) -> str | None:
+    for folder in (*os.environ.get("PATH", "").split(":"), *_SYSTEM_PATH.split(":"), *more_folders):
+        path = os.path.join(folder, name)
+        if os.path.isabs(folder) and os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    return None
+
+
+def clean_environment(uid: int | None = None) -> dict[str, str]:
+    """The environment for a command or daemon of this account, or of `uid`."""
+    if uid is None or uid == os.geteuid():
+        uid = os.geteuid()
+        env = {k: v for k, v in os.environ.items() if k in _KEPT + _KEPT_FOR_DOCKER or k.startswith(_KEPT_FAMILIES)}
+    else:
+        import pwd
+
+        account = pwd.getpwuid(uid)
+        env = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
+    env.setdefault("PATH", _SYSTEM_PATH)
+    if uid and os.path.isdir(f"/run/user/{uid}"):
+        env["XDG_RUNTIME_DIR"] = f"/run/user/{uid}"
+    return env
+
+
+def run(
+    argv: Sequence[str], *, timeout: float = 30, env: Mapping[str, str] | None = None, uid: int | None = None
+) -> Output:
+    """Run `argv` with no shell. Root can pass `uid` to run it as that user. Never raises for the program's faults."""
+    import subprocess
+
+    try:
+        user = group = groups = None
+        if uid is not None and uid != os.geteuid():
+            import pwd
+
+            account = pwd.getpwuid(uid)
+            user, group, groups = uid, account.pw_gid, os.getgrouplist(account.pw_name, account.pw_gid)
+        child = subprocess.Popen(
+            [which(argv[0]) or argv[0], *argv[1:]],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=clean_environment(uid) if env is None else env,
+            cwd="/",
+            start_new_session=True,
+            user=user,
+            group=group,
+            extra_groups=groups,
+        )
+    except (OSError, KeyError) as error:
+        return Output(None, "", f"cannot run {argv[0]}: {error}")
+    assert child.stdout and child.stderr
+    deadline = clock.now() + timeout
+    with child.stdout, child.stderr:
+        # What it left running may keep the pipes open, so its exit counts too.
+        out, err = read_pipes([child.stdout.fileno(), child.stderr.fileno()], deadline, child.poll)
+    if clock.wait_for(lambda: child.poll() is not None, deadline - clock.now()):
+        return Output(child.returncode, out.decode(errors="replace"), err.decode(errors="replace"))
+    with suppress(OSError):
+        os.killpg(child.pid, signal.SIGKILL)
+    clock.wait_for(lambda: child.poll() is not None, 0.2)
+    return Output(None, out.decode(errors="replace"), f"{argv[0]} did not answer within {timeout:g}s")
+
+
+def read_pipes(pipes: list[int], deadline: float, exit_code: Callable[[], int | None] = lambda: None) -> list[bytes]:
+    """Read until every pipe closes, the writer has exited, or the deadline passes."""
+    data = {pipe: bytearray() for pipe in pipes}
+    poller = select.poll()
+    for pipe in pipes:
+        poller.register(pipe, select.POLLIN)
+    still_open = len(pipes)
+    while still_open and clock.now() < deadline:
+        exited = exit_code() is not None
+        ready = poller.poll(0 if exited else 100)
+        if exited and not ready:
+            break
+        for pipe, _event in ready:
+            chunk = os.read(pipe, 1 << 16)
+            if not chunk:
+                poller.unregister(pipe)
+                still_open -= 1
+            elif len(data[pipe]) < _MOST_OUTPUT:
+                data[pipe] += chunk
+    return [bytes(data[pipe]) for pipe in pipes]
