@@ -14,7 +14,7 @@ CPU = "cpu"
 
 class Device(NamedTuple):
     id: str  # stable across reboots: a UUID, else a PCI address; `cpu` for system memory
-    index: int | None  # what a user types; None for `cpu`
+    index: int | None  # type: ignore[assignment]  # what a user types; None for `cpu`
     vendor: str  # nvidia, amd, ascend, intel or cpu
     name: str
     unified: bool = False  # its memory is the system's

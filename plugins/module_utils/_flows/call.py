@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The edge between Ansible and a flow: options in, one result or one failure out."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from .._system.errors import Failure, explain
+from .._system.text import MASK, SHORTEST_SECRET, printable
+
+_COMMON: dict[str, dict[str, Any]] = {
+    "devices": {"type": "raw"},
+    "lease": {"type": "str", "default": "default"},
+    "token": {"type": "str", "no_log": False},
+    "state_dir": {"type": "str"},
+}
+
+
+class Call:
+    """What a flow reads and fills in. All of it reaches the user on failure too, so keep it true as you go."""
+
+    def __init__(self, params: dict[str, Any], check_mode: bool = False) -> None:
+        self.params = params
+        self.check_mode = check_mode
+        self.changed = False
+        self.result: dict[str, Any] = {}
+        self.summary: list[str] = []  # a few lines for a person; with --diff they are printed
+        self.warnings: list[str] = []
+
+
+class _Module(AnsibleModule):  # type: ignore[misc]
+    def fail_json(self, msg: str, **result: Any) -> None:
+        # Ansible's own checks of the options end here too.
+        super().fail_json(msg=msg, **{"reason": "bad_argument", "changed": False, "summary": msg, **result})
+
+
+def run_module(flow: Callable[[Call], None], spec: dict[str, dict[str, Any]], **constraints: Any) -> None:
+    module = _Module(argument_spec={**_COMMON, **spec}, supports_check_mode=True, **constraints)
+    call = Call(dict(module.params), module.check_mode)
+    if isinstance(module.params.get("secret_env"), dict):
+        module.params["secret_env"] = dict.fromkeys(module.params["secret_env"], MASK)
+        module.no_log_values = {value for value in module.no_log_values if len(value) >= SHORTEST_SECRET}
+    failure, extra = None, {}
+    try:
+        flow(call)
+    except Failure as error:
+        failure = error
+    except Exception as error:
+        failure = Failure("internal_error", f"Unexpected {explain(error)}. Please report this with the -vvv output.")
+        extra["exception"] = traceback.format_exc()
+    for warning in dict.fromkeys(call.warnings):
+        module.warn(printable(warning, 2000))
+    if failure:
+        call.summary.append(failure.msg)
+    summary = "\n".join(printable(line, 2000) for entry in call.summary for line in entry.split("\n"))
+    result = {**call.result, "changed": call.changed, "summary": summary}
+    if failure:
+        message = "\n".join(printable(line, 2000) for line in failure.msg.split("\n"))
+        module.fail_json(message, **{**_valid(result), **_valid(failure.details), "reason": failure.reason, **extra})
+    if module._diff and call.changed:
+        result["diff"] = {"prepared": summary + "\n"}
+    module.exit_json(**_valid(result))
+
+
+def _valid(value: Any) -> Any:
+    """Ansible refuses text with undecodable bytes, which process names and paths can have."""
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if isinstance(value, dict):
+        return {_valid(key): _valid(item) for key, item in value.items()}
+    return [_valid(item) for item in value] if isinstance(value, (list, tuple)) else value

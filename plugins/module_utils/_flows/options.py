@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Raw option values into checked ones. YAML rewrites 3.10 and no, so those must be quoted."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from typing import Any
+
+from .._system.errors import bad_argument
+from .._system.quantities import Size, parse_duration, parse_size
+
+MOST_ITEMS = 4096
+LONGEST_TEXT = 128 * 1024 - 1  # the kernel's limit for one argument
+
+
+def text(value: object, option: str) -> str:
+    """A string, byte for byte. Whole numbers are safe too."""
+    if isinstance(value, (bool, float)):
+        raise bad_argument(option, f"YAML read a value as {value!r}, which may not be what you typed: quote it.")
+    if not isinstance(value, (str, int)):
+        raise bad_argument(option, f"expected text, got {type(value).__name__}. If it holds ': ' or '{{', quote it.")
+    if "\0" in str(value) or len(str(value).encode(errors="replace")) > LONGEST_TEXT:
+        raise bad_argument(option, "a value holds a NUL byte, or is above the limit of 128 KiB.")
+    return str(value)
+
+
+def items(value: object, option: str) -> list[Any]:
+    """A list; or one item, or one for each line, as a survey gives them. Commas are data."""
+    if isinstance(value, str):
+        value = [line.strip() for line in value.splitlines() if line.strip()]
+    found = [] if value is None else list(value) if isinstance(value, (list, tuple)) else [value]
+    if len(found) > MOST_ITEMS:
+        raise bad_argument(option, f"{len(found)} items are above the limit of {MOST_ITEMS}.")
+    return found
+
+
+def texts(value: object, option: str) -> list[str]:
+    return [text(item, option) for item in items(value, option)]
+
+
+def words(value: object, option: str) -> list[str]:
+    """A list of arguments, or a string split as a shell would, with nothing expanded."""
+    if isinstance(value, str):
+        try:
+            value = shlex.split(re.sub(r"(?<=\s)\\\r?\n", "", text(value, option)))
+        except ValueError as error:
+            raise bad_argument(option, f"{error}. Close the quote, or give a list.") from None
+    return texts(value, option)
+
+
+def variables(value: object, option: str) -> dict[str, str]:
+    """A mapping, or NAME=value items. Errors never repeat a value, which may be secret."""
+    if not isinstance(value, dict):
+        pairs = [line.partition("=") for line in texts(value, option)]
+        if not all(equals for _, equals, _ in pairs):
+            raise bad_argument(option, "give a mapping, or one NAME=value for each line.")
+        value = {name: setting for name, _, setting in pairs}
+    for name in items(list(value), option):
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.]*", str(name)):
+            raise bad_argument(option, f"{name!r} is not a variable name.")
+    return {str(name): text(setting, f"{option}.{name}") for name, setting in value.items()}
+
+
+def name(value: object, option: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", text(value, option)):
+        raise bad_argument(option, f"{value!r} is not a name: use up to 64 letters, digits, '_', '.' and '-'.")
+    return str(value)
+
+
+def blank(value: object) -> bool:
+    """Left out, or left empty in a survey."""
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def size(params: dict[str, Any], option: str) -> Size | None:
+    return None if blank(params[option]) else parse_size(params[option], option)
+
+
+def duration(params: dict[str, Any], option: str) -> float:
+    return parse_duration(params[option], option)
+
+
+def limit(params: dict[str, Any], option: str) -> float | None:
+    """A duration above zero; None when it is left out or `never`."""
+    if blank(params[option]) or str(params[option]).strip().lower() == "never":
+        return None
+    seconds = duration(params, option)
+    if not seconds:
+        raise bad_argument(option, "0 would end it at once. Give a longer time, or 'never'.")
+    return seconds

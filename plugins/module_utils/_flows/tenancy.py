@@ -1,0 +1,169 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""How every changing call finds, joins or acquires its lease, under the account's lock."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from .._keeper import launch, policy
+from .._record import daemons
+from .._record.lease import Lease
+from .._record.store import Store
+from .._system import clock
+from .._system.errors import Failure, bad_argument
+from .._system.text import listed
+from . import options
+from .call import Call
+
+DEFAULT_IDLE_TIMEOUT = 3600.0
+# Ends the token of a caller who joined a lease that another had acquired.
+GUEST = "-guest"
+
+
+class Tenancy:
+    """One call's view of the account's leases. In check mode it only reads."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.store = Store.locate(call.params["state_dir"] or None)
+        self.name = options.name(call.params["lease"], "lease")
+        self.token: str | None = call.params["token"]
+        if self.token == "" and not call.check_mode:
+            raise bad_argument("token", "it is empty. Pass the token that gpu_lease returned, or leave it out.")
+        self.lease: Lease | None = None  # ours, once it is held
+        self.others: list[Lease] = []
+
+    @property
+    def lease_id(self) -> str | None:
+        return self.token.removesuffix(GUEST) if self.token else None
+
+    def read(self) -> None:
+        """A token finds its lease whatever the name."""
+        leases, unreadable = self.store.scan()
+        key, wanted = ("id", self.lease_id) if self.token else ("name", self.name)
+        self.lease = next((lease for lease in leases if lease.data[key] == wanted), None)
+        self.others = [lease for lease in leases if lease is not self.lease]
+        for name, failure in unreadable:
+            if name == self.name and not self.lease:
+                raise failure
+            self.call.warnings.append(failure.msg)
+
+    def require_open(self) -> None:
+        if self.token and (not self.lease or self.lease.closing):
+            why = "It expired or was released. Run the playbook again to get a new one."
+            raise Failure("lease_lost", f"The lease of this token has ended. {why}")
+        if self.lease and self.lease.closing and not self.call.check_mode:
+            stuck = listed(f"{step['label']} ({step.get('error', 'pending')})" for step in self.lease.steps())
+            advice = "Mend that and run the restore playbook, or have it forget the step."
+            raise Failure("restore_failed", f"The last lease {self.name!r} could not give back {stuck}. {advice}")
+
+    def wanted_devices(self) -> object:
+        """What to ask the probe for: the call's devices, else the lease's, else all accelerators."""
+        asked = self.call.params["devices"]
+        return asked if asked is not None else self.lease.devices if self.lease else "all"
+
+    def claims(self) -> dict[str, Lease]:
+        """The other leases, by the id of each device that they keep for themselves."""
+        return {device: lease for lease in self.others if lease.data["exclusive"] for device in lease.devices}
+
+    def require_unclaimed(self, device_ids: list[str]) -> None:
+        claims = self.claims()
+        for device in device_ids:
+            if device in claims:
+                other = claims[device].name
+                advice = (
+                    f"Wait for it, choose other devices, use the lease name {other!r}, or run the restore playbook."
+                )
+                raise Failure("busy", f"The lease {other!r} has device {device}. {advice}")
+
+    def acquire(self, device_ids: list[str], **settings: Any) -> Lease:
+        """Our lease, covering these devices, with its keeper running. Call it after all checks, just before acting.
+
+        `settings` are fields of a new record. Without them the lease is `implicit`: it ends with its last step.
+        """
+        if self.lease.data["exclusive"] if self.lease else settings.get("exclusive", True):
+            self.require_unclaimed(device_ids)
+        if self.lease:
+            added = [device for device in device_ids if device not in self.lease.devices]
+            self.lease.data["devices"] += added
+            launch.upgrade(self.lease)
+            self.lease.touch()
+            self.call.changed |= bool(added)
+        else:
+            fields = {"implicit": True, "exclusive": True, "idle_timeout": DEFAULT_IDLE_TIMEOUT, **settings}
+            self.lease = launch.open_lease(self.store, self.name, device_ids, fields, self.call.warnings)
+            self.token = self.lease.id
+        self.call.result["token"] = self.token or self.lease.id + GUEST
+        return self.lease
+
+    def receipt(self) -> dict[str, Any] | None:
+        """Of the token's lease, once it has ended."""
+        folder = self.folder_of_token()
+        return self.store.receipt(folder) if folder else None
+
+    def folder_of_token(self) -> str | None:
+        return next((folder for folder in self.store.folders() if folder.endswith(f".{self.lease_id}")), None)
+
+    def release(self, lease: Lease, why: str) -> dict[str, Any]:
+        from .._keeper.release import release
+
+        self.call.changed = True
+        try:
+            return release(self.store, lease, why)
+        finally:
+            self.read()
+
+
+@contextmanager
+def enter(call: Call, *, must_be_open: bool = True) -> Iterator[Tenancy]:
+    """Hold the lock for one observe, plan, act and verify. Wait for jobs and image pulls outside it."""
+    tenancy = Tenancy(call)
+    if call.check_mode:
+        tenancy.read()
+        if must_be_open:
+            tenancy.require_open()
+        yield tenancy
+        return
+    with tenancy.store.locked():
+        tenancy.read()
+        _catch_up(tenancy, must_be_open)
+        if must_be_open:
+            tenancy.require_open()
+        try:
+            yield tenancy
+        finally:
+            _leave(tenancy)
+
+
+def _catch_up(tenancy: Tenancy, ours_too: bool) -> None:
+    """Do what a dead keeper, or one that is waiting for the lock, would have done."""
+    for lease in [*tenancy.others, *filter(None, [tenancy.lease])]:
+        ours = tenancy.lease is not None and lease.id == tenancy.lease.id
+        kept = daemons.running(lease.folder, "keeper")
+        try:
+            why = policy.reason_to_release(lease, clock.now())
+            # A lease that is stuck has its keeper to retry it, and must not slow down calls about other leases.
+            if why and (ours_too if ours else not (kept and lease.closing)):
+                tenancy.release(lease, why)
+        except Failure as failure:
+            tenancy.call.warnings.append(failure.msg)
+        if not kept and os.path.exists(lease.path("record.json")):
+            with suppress(Failure):
+                launch.start_keeper(lease)
+
+
+def _leave(tenancy: Tenancy) -> None:
+    lease = tenancy.lease
+    if lease is None or lease.closing:
+        return
+    if lease.data["implicit"] and not lease.steps():
+        changed = tenancy.call.changed
+        tenancy.release(lease, "nothing was left in it")
+        tenancy.call.changed = changed
+    else:
+        with suppress(Failure):  # the call may have taken longer than the idle timeout
+            lease.touch()
+        lease.poke()
