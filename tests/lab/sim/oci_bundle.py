@@ -25,7 +25,10 @@ def add_gpus(config):
     nodes = spec["containerEdits"]["deviceNodes"]
     for name in set(wanted.split(",")) - {"", "none", "void"}:
         if name not in known:
-            sys.exit(f"nvidia-container-cli: device error: {name}: unknown device")
+            # Docker passes on what a failing hook prints.
+            message = f"nvidia-container-cli: device error: {name}: unknown device"
+            config["hooks"]["prestart"] = [{"path": "/bin/sh", "args": ["sh", "-c", 'echo "$0" >&2; exit 1', message]}]
+            return
         nodes += known[name]
     linux = config["linux"]
     for path in {node["path"] for node in nodes} - {node["path"] for node in linux.setdefault("devices", [])}:

@@ -11,7 +11,7 @@ import struct
 
 from .install import mount
 
-LOOKUP, FORGET, GETATTR, INIT, INTERRUPT, BATCH_FORGET = 1, 2, 3, 26, 36, 42
+LOOKUP, FORGET, GETATTR, STATFS, INIT, INTERRUPT, BATCH_FORGET = 1, 2, 3, 17, 26, 36, 42
 PARALLEL_DIROPS = 1 << 18
 
 
@@ -34,6 +34,8 @@ class Stuck:
             self._answer(unique, 0, struct.pack("IIII", 7, 31, 0, PARALLEL_DIROPS).ljust(64, b"\0"))
         elif opcode == GETATTR:
             self._answer(unique, 0, struct.pack("16xQ52xII", 1, 0o40555, 2).ljust(104, b"\0"))
+        elif opcode == STATFS:
+            self._answer(unique, 0, bytes(80))
         elif opcode == LOOKUP and body.startswith(b"wait:"):
             # The name is wait:SECONDS:ANYTHING. The seconds run from the first signal; 0 is for ever.
             self.waiting[unique] = float(body.split(b":")[1])
