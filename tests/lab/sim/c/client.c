@@ -29,7 +29,8 @@ static int exchange(const char *request, size_t size) {
     char control[CMSG_SPACE(sizeof(int))] __attribute__((aligned(8)));
     if (!reply) reply = malloc(REPLY_SIZE);
     struct iovec data = {reply, REPLY_SIZE - 1};
-    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct msghdr message = {
+        .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
     ssize_t got = 0;
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (!TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof address)) &&

@@ -13,7 +13,12 @@ API int cuDeviceGet(int *device, int ordinal) { VALID(ordinal); *device = ordina
 API int cuDeviceGetByPCIBusId(int *device, const char *bus) { return find_bus(device, bus); }
 API int cuDeviceGetName(char *out, int size, int n) { VALID(n); snprintf(out, size, "%s", devices[n].name); return OK; }
 API int cuDeviceTotalMem_v2(size_t *total, int n) { VALID(n); *total = devices[n].total; return OK; }
-API int cuDeviceGetAttribute(int *out, int which, int n) { VALID(n); *out = which == INTEGRATED && devices[n].unified; return OK; }
+
+API int cuDeviceGetAttribute(int *out, int which, int n) {
+    VALID(n);
+    *out = which == INTEGRATED && devices[n].unified;
+    return OK;
+}
 
 API int cuDeviceGetPCIBusId(char *out, int size, int n) {
     VALID(n);
@@ -60,7 +65,14 @@ API int cuMemGetInfo(unsigned *free_bytes, unsigned *total) {
     *total = wide_total > UINT32_MAX ? UINT32_MAX : wide_total;
     return OK;
 }
-API int cuMemAlloc(unsigned *address, unsigned size) { uint64_t wide; TRY(allocate(&wide, size)); *address = wide; return OK; }
+
+API int cuMemAlloc(unsigned *address, unsigned size) {
+    uint64_t wide;
+    TRY(allocate(&wide, size));
+    *address = wide;
+    return OK;
+}
+
 API int cuMemsetD8(unsigned address, unsigned char value, unsigned size) { return touch(address, size); }
 API int cuMemFree(unsigned address) { BOUND; return BAD_VALUE; }
 

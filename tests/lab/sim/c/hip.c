@@ -19,7 +19,12 @@ API int hipGetDeviceCount(int *count) { int code = started(); *count = device_co
 API int hipDeviceGetByPCIBusId(int *device, const char *bus) { return started() ?: find_bus(device, bus); }
 API int hipSetDevice(int n) { return started() ?: bind_to(n); }
 API int hipMemGetInfo(size_t *free_bytes, size_t *total) { return bound() ?: memory(free_bytes, total); }
-API int hipMalloc(uint64_t *address, size_t size) { *address = 0; return bound() ?: size ? allocate(address, size) : OK; }
+
+API int hipMalloc(uint64_t *address, size_t size) {
+    *address = 0;
+    return bound() ?: size ? allocate(address, size) : OK;
+}
+
 API int hipMemset(uint64_t address, int value, size_t size) { return bound() ?: touch(address, size); }
 API int hipDeviceSynchronize(void) { return bound(); }
 API int hipFree(uint64_t address) { return bound() ?: release(address); }

@@ -19,7 +19,8 @@ static int loads_a_model(int argc, char **argv) {
 __attribute__((constructor)) static void take(int argc, char **argv) {
     const char *specs = getenv("SIMGPU_MEMORY");
     if (!specs || !loads_a_model(argc, argv)) return;
-    if (sim_open(specs) || sim_ask("take", specs, "compute", getenv("SIMGPU_UTIL") ?: "0", getenv("SIMGPU_DRAIN") ?: "0")) {
+    const char *util = getenv("SIMGPU_UTIL") ?: "0", *drain = getenv("SIMGPU_DRAIN") ?: "0";
+    if (sim_open(specs) || sim_ask("take", specs, "compute", util, drain)) {
         fprintf(stderr, "failed to load the model: %s", sim_text);
         _exit(1);
     }

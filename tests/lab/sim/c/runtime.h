@@ -35,7 +35,8 @@ static int start(const char *vendor) {
     char *rest = sim_text;
     for (char *line; (line = strsep(&rest, "\n")) && count < MAX_DEVICES;) {
         Device *d = &devices[count];
-        count += sscanf(line, "%7s %47s %15s %d %lu %95[^\n]", d->index, d->id, d->bus, &d->unified, &d->total, d->name) > 0;
+        if (sscanf(line, "%7s %47s %15s %d %lu %95[^\n]", d->index, d->id, d->bus, &d->unified, &d->total, d->name) > 0)
+            count++;
     }
     REQUIRE(count, NO_DEVICE);
     for (int n = 0; n < count; n++) REQUIRE(!sim_open(devices[n].index), NO_DEVICE);
