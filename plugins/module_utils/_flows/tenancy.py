@@ -10,7 +10,7 @@ from typing import Any
 
 from .._keeper import launch, policy
 from .._record import daemons
-from .._record.lease import Lease
+from .._record.lease import RECORD, Lease
 from .._record.store import Store
 from .._system import clock
 from .._system.errors import Failure, bad_argument
@@ -150,7 +150,7 @@ def _catch_up(tenancy: Tenancy, ours_too: bool) -> None:
                 tenancy.release(lease, why)
         except Failure as failure:
             tenancy.call.warnings.append(failure.msg)
-        if not kept and os.path.exists(lease.path("record.json")):
+        if not kept and os.path.exists(lease.path(RECORD)):
             with suppress(Failure):
                 launch.start_keeper(lease)
 
@@ -159,9 +159,9 @@ def _leave(tenancy: Tenancy) -> None:
     lease = tenancy.lease
     if lease is None or lease.closing:
         return
-    if lease.data["implicit"] and not lease.steps():
+    if lease.data["implicit"] and (why := policy.reason_to_release(lease, clock.now())):
         changed = tenancy.call.changed
-        tenancy.release(lease, "nothing was left in it")
+        tenancy.release(lease, why)
         tenancy.call.changed = changed
     else:
         with suppress(Failure):  # the call may have taken longer than the idle timeout

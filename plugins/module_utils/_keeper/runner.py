@@ -1,0 +1,156 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The job's parent: keeps its log and exit code, enforces its time limits, and leaves nothing of it behind."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import resource
+import select
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from .._record import daemons, joblog
+from .._record.lease import load, poke
+from .._steps.job import path
+from .._system import clock, files, processes
+from .._system.errors import Failure
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def main(folder: str, job_id: str) -> None:
+    signals, signalled = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD):
+        signal.signal(number, lambda *_: None)
+    if not daemons.become(folder, f"job-{job_id}") or not daemons.wanted(folder, job_id):
+        return
+    with open(path(folder, job_id, "spec"), "rb") as file:
+        spec = json.load(file)
+    files.remove(path(folder, job_id, "spec"))  # it holds the secrets
+    Runner(folder, job_id, spec, signals).run()
+    poke(folder, "keeper")
+    if not daemons.running(folder, "keeper") and (lease := load(folder)):
+        from .launch import start_keeper
+
+        start_keeper(lease)  # without systemd, nobody else would
+
+
+class Runner:
+    def __init__(self, folder: str, job_id: str, spec: dict[str, Any], signals: int) -> None:
+        self.folder, self.id, self.spec, self.signals = folder, job_id, spec, signals
+        self.log = joblog.Writer(path(folder, job_id, "log"), spec["secrets"])
+        self.status: dict[str, Any] = {"name": spec["name"], "started": clock.now(), "started_time": time.time()}
+        self.exit_code: int | None = None
+
+    def run(self) -> None:
+        try:
+            self.child = self._spawn()
+        except (OSError, subprocess.SubprocessError) as error:
+            self.log.write(f"gpulease: cannot start the job: {error}\n".encode(errors="replace"))
+            self._report(exit_code=127, left_nothing=True, ended=clock.now(), ended_time=time.time())
+            return
+        self._report(identity=processes.identify(self.child.pid))
+        copier = threading.Thread(target=self._copy_output, daemon=True)
+        copier.start()
+        stopped_by = self._watch()
+        if stopped_by:
+            self._report(stopped_by=stopped_by)
+        clean = self._end_container(bool(stopped_by)) if self.spec["engine"] else self._end_processes()
+        copier.join(2)
+        self.log.close()
+        self._report(exit_code=self.exit_code, left_nothing=clean, ended=clock.now(), ended_time=time.time())
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        prctl = ctypes.CDLL(None).prctl
+        if not self.spec["engine"]:
+            prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that no worker escapes by losing its parent
+
+        def prepare() -> None:
+            for limit, values in self.spec["limits"].items():  # the caller's, not the service manager's
+                with suppress(OSError, ValueError):
+                    resource.setrlimit(getattr(resource, limit), tuple(values))
+            if self.spec["engine"]:  # a client that outlived us could create its container after the cleanup
+                prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+        return subprocess.Popen(
+            self.spec["argv"],
+            env=self.spec["env"],
+            cwd=self.spec["chdir"],
+            umask=self.spec["umask"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            preexec_fn=prepare,
+        )
+
+    def _copy_output(self) -> None:
+        assert self.child.stdout
+        while data := os.read(self.child.stdout.fileno(), 1 << 16):
+            self.log.write(data)
+
+    def _watch(self) -> str | None:
+        """Until the job exits; or until it must be stopped, and then why."""
+        max_time, patience, heard = self.spec["max_time"], self.spec["disconnect_timeout"], clock.now()
+        while not self._reap():
+            if max_time is not None and clock.now() >= self.status["started"] + max_time:
+                return "max_time"
+            if patience is not None:
+                heard = max(heard, files.read_slot(path(self.folder, self.id, "beat")).get("at", 0))
+                if clock.now() >= heard + patience:
+                    return "disconnect"
+            timeout = None if max_time is None and patience is None else 0.5
+            if select.select([self.signals], [], [], timeout)[0] and set(os.read(self.signals, 4096)) - {
+                signal.SIGCHLD
+            }:
+                return None if self._reap() else "request"
+        return None
+
+    def _reap(self) -> bool:
+        """Collect every child that has exited. True once the job's first process is among them."""
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.child.pid:
+                    code = self.child.returncode = os.waitstatus_to_exitcode(ended[1])
+                    self.exit_code = code if code >= 0 else 128 - code  # as a shell and the engines report a signal
+        return self.exit_code is not None
+
+    def _end_processes(self) -> bool:
+        grace = self.spec["grace"]
+        for _round in range(5):
+            known = processes.table()
+            ours = processes.descendants([os.getpid()], known) - {os.getpid()}
+            left = [known[pid].identity() for pid in ours if not known[pid].exited]
+            survivors = left
+            with suppress(PermissionError):  # it ran something under sudo
+                survivors = processes.terminate(left, grace)
+            self._reap()
+            if not left or survivors:
+                return not left
+            grace = min(grace, 1)  # what is left now was started during the shutdown
+        return False
+
+    def _end_container(self, stopping: bool) -> bool:
+        from .._system.engines import Engine
+
+        engine = Engine(self.spec["engine"])
+        with suppress(Failure):
+            for _round in range(5 if stopping else 0):  # the client may not have created it yet
+                engine.remove_labelled(self.id, self.spec["grace"])
+                if clock.wait_for(self._reap, 2):
+                    break
+        if not self._reap():
+            self.child.kill()
+        return False  # only the engine knows; the undo asks it
+
+    def _report(self, **facts: Any) -> None:
+        self.status.update(facts)
+        with suppress(OSError):
+            files.write_slot(path(self.folder, self.id, "status"), self.status, sync="ended" in facts)

@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Whether, and how, a lease's daemons can outlive a logout and come back after a reboot."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from .._record.lease import Lease
+from .._system import commands, files, processes, systemd
+from .._system.errors import Failure
+
+
+def choose_launcher(warnings: list[str]) -> str:
+    """`system`, `user` or `detached`. Fails if nothing that we start would survive a logout."""
+    if not systemd.booted():
+        return "detached"
+    uid = os.geteuid()
+    if uid == 0:
+        return "system"
+    user = processes.user_name(uid)
+    fix = f"To fix that, run once on the host: loginctl enable-linger {user}"
+    has_manager = os.path.exists(f"/run/user/{uid}/systemd/private")
+    if has_manager and os.path.exists(f"/var/lib/systemd/linger/{user}"):
+        return "user"
+    cgroups = files.read_text("/proc/self/cgroup") or ""
+    if has_manager and f"/user@{uid}.service/" in cgroups:
+        warnings.append(f"Logging out of this desktop ends the job, and delays the restore to your next login. {fix}")
+        return "user"
+    if "/session-" in cgroups and _logout_kills(user):
+        raise Failure("no_linger", f"This host ends every process of {user} at logout, so nothing could restore. {fix}")
+    # A process that stays in the login session keeps it open, and with it the user's units and containers.
+    warnings.append(f"{user} does not linger: after a reboot or a killed keeper, the restore comes late. {fix}")
+    return "detached"
+
+
+def _logout_kills(user: str) -> bool:
+    output = commands.run(["loginctl", "show-session"], timeout=10)  # with no session named: logind's own settings
+    settings = dict(line.partition("=")[::2] for line in output.out.splitlines())
+    if user in settings.get("KillExcludeUsers", "").split():
+        return False
+    if settings.get("KillOnlyUsers"):
+        return user in settings["KillOnlyUsers"].split()
+    return settings.get("KillUserProcesses") != "no"  # no answer is no proof of safety
+
+
+def trigger_paths(lease_id: str) -> list[str]:
+    """The unit file that starts the keeper at boot, and the link that enables it. Neither needs a reload."""
+    if not systemd.booted():
+        return []
+    folder, target = "/etc/systemd/system", "multi-user.target"
+    if os.geteuid():
+        folder, target = (
+            os.path.expanduser(f"~{processes.user_name(os.geteuid())}/.config/systemd/user"),
+            "default.target",
+        )
+    unit = f"gpulease-boot-{lease_id}.service"
+    return [os.path.join(folder, unit), os.path.join(folder, f"{target}.wants", unit)]
+
+
+def write_trigger(lease: Lease, argv: list[str]) -> None:
+    unit, link = lease.data["trigger"]
+    lines = [
+        "[Unit]",
+        f"Description=gpulease {lease.name}: restore after a reboot",
+        "After=network.target docker.service",
+        "StartLimitIntervalSec=0",
+        "[Service]",
+        "ExecStart=" + " ".join(map(systemd.quote, argv)),
+        "KillMode=process",
+        "Restart=on-failure",
+        "RestartSec=1",
+    ]
+    if len(lease.data["machine_id"]) == 32:  # other hosts may share this home
+        lines.insert(1, f"ConditionHost={lease.data['machine_id']}")
+    os.makedirs(os.path.dirname(link), exist_ok=True)
+    files.overwrite(unit, "\n".join([*lines, ""]).encode(), sync=True)
+    os.chmod(unit, 0o644)
+    os.symlink(unit, link)
+    for path in (unit, link):
+        files.sync_folder(os.path.dirname(path))
+
+
+def remove_trigger(lease: Lease) -> None:
+    for path in reversed(lease.data["trigger"]):
+        with suppress(OSError):  # a trigger that stays finds no lease, and exits
+            os.unlink(path)

@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What a usage file adds up to, in one pass and constant memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from math import ceil, inf
+from typing import Any
+
+from .._system.quantities import GIB, MIB
+from . import usage
+
+Window = tuple[float, float]
+Events = Sequence[dict[str, Any]]
+ALWAYS: list[Window] = [(-inf, inf)]
+MARGIN = 1.1
+
+
+class Tally:
+    """One device's figures."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self._seconds = self._idle = self._work = self._powered = self._joules = 0.0
+        self._levels = [0.0] * 101  # seconds spent at each utilisation
+        self._peak: float | None = None
+        self._hottest: float | None = None
+
+    def add(self, row: usage.Row) -> None:
+        _, _, seconds, idle, utilization, peak_utilization, _, used, power, temperature = row
+        self._seconds += seconds
+        if utilization is not None:
+            self._work += utilization * seconds
+            self._idle += idle or 0
+            if idle and idle < seconds:  # a merged row: put its work in the part that was not idle
+                self._levels[0] += idle
+                utilization = min(utilization * seconds / (seconds - idle), peak_utilization or 100)
+                self._levels[min(100, max(0, round(utilization)))] += seconds - idle
+            else:
+                self._levels[min(100, max(0, round(utilization)))] += seconds
+        if power is not None:
+            self._powered += seconds
+            self._joules += power * seconds
+        if used is not None and (self._peak is None or used > self._peak):
+            self._peak = used
+        if temperature is not None and (self._hottest is None or temperature > self._hottest):
+            self._hottest = temperature
+
+    def _p95(self) -> int:
+        above = sum(self._levels) * 0.05
+        for level in range(100, 0, -1):
+            above -= self._levels[level]
+            if above < -1e-9:
+                return level
+        return 0
+
+    def view(self) -> dict[str, Any]:
+        rated = sum(self._levels)
+        return {
+            **usage.describe(self.label),
+            "sampled_seconds": round(self._seconds, 3),
+            "peak_used_bytes": None if self._peak is None else int(self._peak),
+            "mean_utilization_percent": round(self._work / rated, 1) if rated else None,
+            "p95_utilization_percent": self._p95() if rated else None,
+            "idle_percent": round(100 * self._idle / rated, 1) if rated else None,
+            "mean_power_watts": round(self._joules / self._powered, 1) if self._powered else None,
+            "energy_watt_hours": round(self._joules / 3600, 4) if self._powered else None,
+            "peak_temperature_celsius": self._hottest,
+        }
+
+
+def job_windows(events: Events) -> list[Window]:
+    """When at least one job ran."""
+    windows, running, since = [], 0, 0.0
+    for event in events:
+        if event["event"] == "job_started":
+            since, running = since if running else event["time"], running + 1
+        elif event["event"] == "job_ended" and running:
+            running -= 1
+            if not running:
+                windows.append((since, event["time"]))
+    if running:  # its end went unseen; the release then bounds it
+        windows.append((since, _first(events, ("release",), since)))
+    return windows
+
+
+def work_windows(events: Events) -> list[Window]:
+    """When the borrower's own work could take memory: the jobs, else from the last pause until servers return."""
+    since = max((event["time"] for event in events if event["event"] == "paused"), default=-inf)
+    return job_windows(events) or [(since, _first(events, ("release", "restoring", "restored"), since))]
+
+
+def _first(events: Events, names: tuple[str, ...], since: float) -> float:
+    return float(min((one["time"] for one in events if one["event"] in names and one["time"] >= since), default=inf))
+
+
+def summarise(rows: Iterable[usage.Row], events: Events | None = None) -> dict[str, Any]:
+    """The `usage` of a whole run. With a borrow's `events`, that of its jobs, and the `suggested_need`."""
+    counted = job_windows(events or []) or ALWAYS
+    working = work_windows(events) if events is not None else []
+    tallies: dict[str, Tally] = {}
+    floors: dict[str, float] = {}
+    rise = 0.0
+    for row in rows:
+        tally = tallies.get(row.label) or tallies.setdefault(row.label, Tally(row.label))
+        if _within(row.time, counted):
+            tally.add(row)
+        if row.used is None or not working:
+            continue
+        # What the work took is the rise above the lowest level since it began, whatever others held then.
+        if _within(row.time, working):
+            floors[row.label] = floor = min(row.used, floors.get(row.label, inf))
+            rise = max(rise, row.used - floor)
+        else:
+            floors[row.label] = row.used
+    views = [tally.view() for tally in tallies.values()]
+    smallest = min((view["total_bytes"] for view in views if view["total_bytes"]), default=inf)
+    return {"usage": views, "suggested_need": _need(rise, smallest)}
+
+
+def _within(moment: float, windows: list[Window]) -> bool:
+    for start, end in windows:  # noqa: SIM110 (a generator here doubles the time for a long run)
+        if start < moment <= end:
+            return True
+    return False
+
+
+def _need(taken: float, total: float) -> str | None:
+    """With a margin, unless that would ask for more than an empty device is likely to have free."""
+    if taken < MIB:
+        return None
+    unit, name = (GIB, "GiB") if taken * MARGIN >= GIB else (MIB, "MiB")
+    wanted = ceil(taken * MARGIN / unit)
+    if wanted * unit <= total * 0.95:
+        return f"{wanted}{name}"
+    return f"{ceil(max(taken, min(taken * MARGIN, total * 0.95)) / MIB)}MiB"

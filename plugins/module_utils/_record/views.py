@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Leases and receipts for people. Recorded environments and keys stay out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._system import clock
+from .._system.quantities import show_duration, show_size
+from .._system.text import listed
+from . import daemons
+from .lease import Lease
+
+_ENDINGS = {
+    "max_time": "was stopped at its max_time",
+    "disconnect": "was stopped because the controller went away",
+    "request": "was stopped",
+    "lost": "was lost, in a reboot or with its runner",
+}
+
+
+def lease_view(lease: Lease) -> dict[str, Any]:
+    expires = lease.data.get("expires") if lease.same_boot else None
+    return {
+        **{key: lease.data.get(key) for key in ("id", "name", "owner", "devices", "exclusive", "acquired_at")},
+        "state": "closing" if lease.closing else "open",
+        "expires_at": None if expires is None else clock.stamp(expires),
+        "keeper_running": daemons.running(lease.folder, "keeper"),
+        "steps": [
+            {"kind": step["kind"], "name": step.get("label"), "state": step.get("state"), "error": step.get("error")}
+            for step in lease.steps()
+        ],
+        "warnings": lease.data.get("warnings", []),
+        "events": lease.data.get("events", []),
+    }
+
+
+def job_line(job: dict[str, Any]) -> str:
+    took = show_duration(job["duration_seconds"]) if job.get("duration_seconds") is not None else None
+    if job["running"]:
+        return f"Job {job['name']} is running{f', for {took} now' if took else ''}. Log: {job['log_path']}"
+    ending = _ENDINGS.get(job["stopped_by"]) or ("succeeded" if job["exit_code"] == 0 else "failed")
+    code = f" (exit code {job['exit_code']})" if job["exit_code"] is not None else ""
+    return f"Job {job['name']} {ending}{f' after {took}' if took else ''}{code}. Log: {job['log_path']}"
+
+
+def restored_line(entry: dict[str, Any]) -> str:
+    freed = f", which freed {show_size(entry['held_bytes'])}" if entry.get("held_bytes") else ""
+    if entry.get("left_to"):
+        return f"Paused {entry['name']}{freed}. It stays paused for the lease {entry['left_to']}."
+    back = "answers again" if entry.get("healthy") else "runs again"
+    return f"Paused {entry['name']}{freed}. It {back}, after {show_duration(entry['downtime_seconds'])}."
+
+
+def receipt_lines(receipt: dict[str, Any]) -> list[str]:
+    lines = [job_line(job) for job in receipt["jobs"][-1:]]
+    if receipt.get("peak_used_bytes") is not None:
+        advice = f" Next time, ask for need: {receipt['suggested_need']}." if receipt.get("suggested_need") else ""
+        lines.append(f"Peak memory in use: {show_size(receipt['peak_used_bytes'])}.{advice}")
+    lines += [restored_line(entry) for entry in receipt["paused"]] or ["Nothing was paused."]
+    lines += [f"Warning: {warning}" for warning in receipt["warnings"]]
+    return [*lines, f"Lease {receipt['name']} on {listed(receipt['devices'])} ended: {receipt['released_because']}."]

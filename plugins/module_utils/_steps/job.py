@@ -1,0 +1,128 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A job: a process or a container, started by a runner of its own so that it outlives a killed keeper."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import time
+from contextlib import suppress
+from typing import Any
+
+from .._record import daemons
+from .._record.lease import Lease, Step, unwritable
+from .._system import clock, files, processes
+from .._system.errors import Failure
+
+# In the environment of all our work. It finds what a job left behind, and tells clearing to spare it.
+MARKER = "GPULEASE_ID"
+_KEPT_JOBS = 20
+
+
+def path(folder: str, job_id: str, suffix: str) -> str:
+    return os.path.join(folder, f"job-{job_id}.{suffix}")
+
+
+def start(lease: Lease, step: Step, spec: dict[str, Any], code_folder: str) -> None:
+    """Write the step, start the runner, and wait until it has started the job or failed to."""
+    job_id = step["id"]
+    lease.mark("job_started")
+    lease.add(step)
+    try:
+        files.write_slot(path(lease.folder, job_id, "status"), {"name": step["label"]})
+        files.overwrite(path(lease.folder, job_id, "log"), b"")
+        files.overwrite(path(lease.folder, job_id, "spec"), json.dumps(spec).encode())
+    except OSError as error:
+        raise unwritable(lease.folder, error) from error
+    beat(lease.folder, job_id)
+    if lease.steps("hold"):
+        from . import hold
+
+        hold.make_way(lease, step)
+    daemons.launch(lease, f"gpulease-job-{job_id}.service", daemons.command(lease, code_folder, "runner", job_id))
+    if not clock.wait_for(
+        lambda: _status(lease.folder, job_id).get("started_time"), daemons.START_TIMEOUT, slowest=0.01
+    ):
+        raise Failure("keeper_failed", f"The job's runner did not start within {daemons.START_TIMEOUT:g}s.")
+
+
+def beat(folder: str, job_id: str) -> None:
+    """Tell the runner that a controller is still waiting."""
+    with suppress(OSError):
+        files.write_slot(path(folder, job_id, "beat"), {"at": clock.now()})
+
+
+def state(folder: str, job_id: str) -> dict[str, Any]:
+    """The job as people see it. This needs no lock, and works after its lease has ended."""
+    supervised = daemons.running(folder, f"job-{job_id}")  # first: the runner writes its result, then exits
+    status = _status(folder, job_id)
+    running = supervised and not status.get("ended_time")
+    end = clock.now() if running else status.get("ended")
+    return {
+        "job_id": job_id,
+        "name": status.get("name"),
+        "running": running,
+        "exit_code": status.get("exit_code"),
+        "stopped_by": status.get("stopped_by") if running or status.get("ended_time") else "lost",
+        "duration_seconds": round(end - status["started"], 1) if end and "started" in status else None,
+        "log_path": path(folder, job_id, "log"),
+    }
+
+
+def view(lease: Lease, step: Step) -> dict[str, Any]:
+    return {**state(lease.folder, step["id"]), "name": step["label"]}
+
+
+def undo(lease: Lease, step: Step) -> None:
+    job_id = step["id"]
+    if lease.same_boot:
+        _stop_runner(lease, step)
+    status = _status(lease.folder, job_id)
+    if not status.get("left_nothing"):
+        if step["engine"]:
+            from .._system.engines import Engine
+
+            Engine(step["engine"]).remove_labelled(job_id, step["grace"])
+        elif lease.same_boot:
+            _end_leftovers(step, status)
+    files.remove(path(lease.folder, job_id, "spec"))
+    result = view(lease, step)
+    if result["stopped_by"] in ("max_time", "disconnect"):
+        lease.data["release_when_done"] = True
+    lease.data["events"].append({"event": "job_ended", "time": status.get("ended_time") or round(time.time(), 3)})
+    lease.data["jobs"] = [*lease.data["jobs"][1 - _KEPT_JOBS :], {**result, "digest": step["digest"]}]
+    lease.data["job_key"] = None
+    lease.data["touched"] = clock.now()
+
+
+def _status(folder: str, job_id: str) -> dict[str, Any]:
+    return files.read_slot(path(folder, job_id, "status"))
+
+
+def _stop_runner(lease: Lease, step: Step) -> None:
+    """The runner stops the job within `grace`, and records its exit code."""
+    daemon = f"job-{step['id']}"
+
+    def ended() -> bool:
+        return not state(lease.folder, step["id"])["running"]
+
+    if clock.wait_for(lambda: ended() or daemons.identity(lease.folder, daemon), 5) and not ended():
+        runner = daemons.identity(lease.folder, daemon)
+        if runner and processes.send(runner, signal.SIGTERM) and not clock.wait_for(ended, step["grace"] + 45):
+            processes.terminate([runner], grace=0)
+
+
+def _end_leftovers(step: Step, status: dict[str, Any]) -> None:
+    """For a job whose runner was killed: its first process, all that carry its marker, and their children."""
+    for _round in range(3):
+        known = processes.table()
+        roots = {pid for pid in known if (processes.environment(pid) or {}).get(MARKER) == step["id"]}
+        if status.get("identity") and processes.alive(first := processes.Identity.load(status["identity"])):
+            roots.add(first.pid)
+        found = [known[pid] for pid in processes.descendants(roots & set(known), known) if not known[pid].exited]
+        if not found:
+            return
+        if processes.terminate([process.identity() for process in found], step["grace"]):
+            break
+    raise Failure("unkillable", f"Process {found[0].pid} ({found[0].name}) of the job survives SIGKILL, or respawns.")
