@@ -3,21 +3,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from .._system.processes import Identity
 from .._system.quantities import show_size
 
 CPU = "cpu"
+# A driver that is not kept loaded can take several seconds to start.
+DRIVER_TIMEOUT = 15.0
 
 
 class Device(NamedTuple):
     id: str  # stable across reboots: a UUID, else a PCI address; `cpu` for system memory
-    index: int | None  # type: ignore[assignment]  # what a user types; None for `cpu`
+    index: int | None  # type: ignore[assignment]  # what a user types; None for `cpu`, or past a broken vendor
     vendor: str  # nvidia, amd, ascend, intel or cpu
     name: str
-    unified: bool = False  # its memory is the system's
+    unified: bool = False  # it has no memory chips of its own: an APU, a GB10
     total_bytes: int | None = None
     used_bytes: int | None = None
     free_bytes: int | None = None  # what a new job could take; on unified memory, less than total minus used
@@ -30,13 +32,44 @@ class Device(NamedTuple):
     memory_activity_percent: float | None = None
     power_watts: float | None = None
     temperature_celsius: float | None = None
+    display_nodes: tuple[str, ...] = ()  # its own too, but no job needs them
+    parent_id: str | None = None  # the card of a MIG instance or partition
+    pools: dict[str, int | None] | None = None  # on an APU: both the carve-out (vram) and GTT
+    fault: str | None = None  # why the driver cannot reach it
 
     @property
     def label(self) -> str:
-        return "system memory" if self.id == CPU else f"device {self.index} ({self.name})"
+        if self.id == CPU:
+            return "system memory"
+        return f"device {self.id if self.index is None else self.index} ({self.name})"
 
     def view(self) -> dict[str, Any]:
-        return {**self._asdict(), "nodes": list(self.nodes), "shared_nodes": list(self.shared_nodes)}
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in self._asdict().items()}
+
+    @classmethod
+    def load(cls, fields: Iterable[Any]) -> Device:
+        """From its JSON form, a list."""
+        return cls._make(tuple(value) if isinstance(value, list) else value for value in fields)
+
+
+class Use(NamedTuple):
+    """One entry of a driver's list of processes."""
+
+    pid: int
+    device_id: str
+    used_bytes: int | None
+
+
+class Reading(NamedTuple):
+    """What one vendor's driver says. Its devices have no index yet."""
+
+    devices: list[Device]
+    uses: list[Use]
+    gaps: list[str]
+
+
+# An open connection to a driver. Its argument says whether to list processes too.
+Reader = Callable[[bool], Reading]
 
 
 class Owner(NamedTuple):
@@ -47,6 +80,7 @@ class Owner(NamedTuple):
     uid: int | None = None  # whose manager or rootless engine; None for the system's
     engine: str | None = None  # docker or podman
     unit: str | None = None  # the service around a container, such as a quadlet
+    part: str | None = None  # the pod's container, or the job's step
 
 
 class Holder(NamedTuple):
@@ -57,6 +91,7 @@ class Holder(NamedTuple):
     memory: dict[str, int | None]  # by device id, for the devices that the driver or fdinfo says it uses
     opened: frozenset[str]  # ids of the devices whose own node it has open or mapped
     owner: Owner
+    confirmed: bool = True  # False: we may not look at the process, and the driver's pid may be another namespace's
 
     def bytes_on(self, device_ids: Iterable[str]) -> int:
         """The known part of what it holds there."""

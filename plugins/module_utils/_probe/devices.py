@@ -1,0 +1,145 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The host's devices, from every vendor, numbered in one sequence."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from .._system.errors import Failure
+from .._system.text import listed
+from . import amd, ascend, cpu, intel, nvidia, pci, selection
+from .model import CPU, DRIVER_TIMEOUT, Device, Reader, Reading, Use
+
+
+class Vendor(Protocol):
+    NAME: str
+    PCI_VENDOR: int
+
+    def present(self) -> bool:
+        """Whether there is any sign of it. This must be cheap, and must not call the driver."""
+
+    def connect(self) -> Reader:
+        """Open the driver, in this process."""
+
+
+# The order of indexes. NVIDIA comes first, so that an integrated GPU does not shift nvidia-smi's numbers.
+VENDORS: tuple[Vendor, ...] = (nvidia, amd, ascend, intel)
+
+# Each device's vendor and index, so that a second look by id asks no other vendor.
+_seen: dict[str, tuple[Vendor, int | None]] = {}
+_latest: dict[str, Device] = {}
+
+
+class Survey(NamedTuple):
+    chosen: list[Device]
+    reading: Reading  # of the vendors that were asked, with the devices that were not chosen
+
+
+def read_devices(wanted: object = "all") -> list[Device]:
+    return survey(wanted, with_uses=False).chosen
+
+
+def survey(wanted: object, *, with_uses: bool) -> Survey:
+    terms = selection.parse(wanted)
+    asked = [term for term in terms if term != CPU]
+    reading, failures = _read_vendors(asked, with_uses)
+    chosen: dict[str, Device] = {}
+    for term in terms:
+        found = [cpu.device()] if term == CPU else selection.matches(term, reading.devices)
+        if failures and (term == selection.ALL or not found):
+            raise failures[0]
+        for device in found or reading.devices:
+            if device.fault:
+                advice = "Choose other devices; this one may need a reset or a reboot."
+                raise Failure("probe_failed", f"The driver cannot reach {device.label}: {device.fault}. {advice}")
+        if not found:
+            raise _absent(term, reading.devices)
+        chosen.update((device.id, device) for device in found)
+    return Survey(list(chosen.values()), reading)
+
+
+def siblings(devices: list[Device]) -> list[Device]:
+    """These and their vendors' other devices as last read, in order, for reading a vendor's own numbering."""
+    vendors = {device.vendor for device in devices}
+    return [device for device in {**_latest, **{d.id: d for d in devices}}.values() if device.vendor in vendors]
+
+
+def _read_vendors(asked: list[int | str], with_uses: bool) -> tuple[Reading, list[Failure]]:
+    whole = Reading([], [], [])
+    failures: list[Failure] = []
+    leftovers: list[Failure] = []
+    known = all(term in _seen for term in asked)
+    owners = [_seen[str(term)][0] for term in asked] if known else VENDORS
+    for vendor in (vendor for vendor in VENDORS if vendor in owners and vendor.present()):
+        try:
+            reading = _read_bounded(vendor, with_uses)
+        except Failure as failure:
+            (failures if _fitted(vendor) else leftovers).append(failure)
+            continue
+        for device in reading.devices:
+            key = device.id.lower()
+            if not known:  # past a broken vendor, nobody knows how many came before
+                _seen[key] = (vendor, None if failures else len(whole.devices))
+            whole.devices.append(device._replace(index=_seen.get(key, (vendor, None))[1]))
+        _latest.update((device.id, device) for device in reading.devices)
+        whole.uses.extend(reading.uses)
+        whole.gaps.extend(reading.gaps)
+        if all(term != selection.ALL and selection.matches(term, whole.devices) for term in asked):
+            break
+    # A tool that was installed for hardware this host lacks must not hide the devices that it has.
+    return whole, failures or ([] if whole.devices else leftovers)
+
+
+def _read_bounded(vendor: Vendor, with_uses: bool) -> Reading:
+    from .._system.isolation import isolated
+
+    devices, uses, gaps = isolated(
+        lambda: vendor.connect()(with_uses),
+        timeout=DRIVER_TIMEOUT + 1,
+        reason="probe_failed",
+        what=f"The {vendor.NAME} driver",
+    )
+    return Reading([Device.load(fields) for fields in devices], [Use(*fields) for fields in uses], gaps)
+
+
+def _fitted(vendor: Vendor) -> bool:
+    node = getattr(vendor, "CONTROL_NODE", None)
+    return node is None or os.path.exists(node) or bool(pci.cards(vendor.PCI_VENDOR))
+
+
+def _absent(term: int | str, devices: list[Device]) -> Failure:
+    if devices:
+        have = listed((f"{device.index} ({device.name}, {device.id})" for device in devices), 16)
+        return Failure("no_device", f"This host has no device {term}. It has {have}.")
+    for vendor in VENDORS:
+        if cards := pci.driverless(vendor.PCI_VENDOR):
+            return Failure("probe_failed", f"No driver is loaded for the {vendor.NAME} card at {cards[0]}. Load it.")
+    return Failure("no_device", "This host has no accelerator. To use system memory, set devices to cpu.")
+
+
+def sampler(ids: object) -> Callable[[], list[Device]]:
+    """A function that reads these devices again and again, keeping the drivers open.
+
+    It runs in this process and blocks if a driver does. While a driver fails, its figures are None.
+    """
+    figures = [field for field in Device._fields if field.endswith(("_percent", "_watts", "_celsius"))]
+    unknown = dict.fromkeys([*figures, "used_bytes", "free_bytes", "pools"])
+    blanks = [device._replace(**unknown) for device in read_devices(ids)]  # type: ignore[arg-type]
+    readers: dict[Vendor, Reader | None] = {_seen[blank.id.lower()][0]: None for blank in blanks if blank.id != CPU}
+
+    def sample() -> list[Device]:
+        found: dict[str, Device] = {}
+        for vendor, reader in readers.items():
+            try:
+                readers[vendor] = reader = reader or vendor.connect()
+                found.update((device.id, device) for device in reader(False).devices)
+            except Failure:
+                readers[vendor] = None
+        return [
+            cpu.device() if blank.id == CPU else found.get(blank.id, blank)._replace(index=blank.index)
+            for blank in blanks
+        ]
+
+    return sample

@@ -1,0 +1,139 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Devices and their holders: the drivers' lists, checked against and completed by one walk of /proc."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from .._system import processes
+from .._system.files import read_link, read_text
+from .._system.isolation import isolated
+from .._system.text import listed, printable
+from . import cpu, drm, walk
+from .devices import survey
+from .model import CPU, DRIVER_TIMEOUT, Device, Holder, Snapshot, Use
+from .owners import PROCESS, owner_of
+
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"
+# They keep copies of a compositor's descriptor.
+_KEEPERS = ("systemd", "systemd-logind", "elogind", "seatd")
+
+Memory = dict[int, dict[str, "int | None"]]  # by pid, then by device id
+
+
+class _Sight(NamedTuple):
+    """What the walk saw."""
+
+    openers: dict[int, walk.Opener]
+    closed: set[int]
+    own: dict[int, Device]  # by device number
+    by_vendor: dict[str, set[int]]  # the numbers of all of a vendor's nodes
+
+
+def snapshot(wanted: object = "all") -> Snapshot:
+    chosen, reading = survey(wanted, with_uses=True)
+    ids = {device.id for device in chosen}
+    gaps = list(reading.gaps)
+    if not os.path.exists("/proc/1/stat"):
+        gaps.append("/proc hides other users' processes. Run as root to see them.")
+    holders = _holders(reading.devices, reading.uses, ids, gaps) if ids - {CPU} else {}
+    if CPU in ids:
+        for use in cpu.uses():
+            if holder := holders.get(use.pid) or _holder(use.pid, {}, frozenset()):
+                holders[use.pid] = holder._replace(memory={**holder.memory, CPU: use.used_bytes})
+    return Snapshot(chosen, sorted(holders.values(), key=lambda holder: (-holder.bytes_on(ids), holder.pid)), gaps)
+
+
+def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[str]) -> dict[int, Holder]:
+    """The holders of the chosen devices. Each also shows what it has on the vendor's other devices."""
+    sight = _look(devices)
+    listed_by_driver: Memory = {}
+    for pid, device_id, size in uses:
+        sizes = listed_by_driver.setdefault(pid, {})
+        sizes[device_id] = size if sizes.get(device_id) is None else (sizes[device_id] or 0) + (size or 0)
+    drawn = drm_memory(list(sight.openers.values()), sight.own)
+    vendors = {device.id: device.vendor for device in devices}
+    on_host = read_link("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
+    holders, strangers = {}, []
+    for pid in {*listed_by_driver, *sight.openers}:
+        memory = dict(listed_by_driver.get(pid, {}))
+        nodes = set().union(*(sight.by_vendor[vendors[device_id]] for device_id in memory))
+        numbers = sight.openers[pid].numbers if pid in sight.openers else []
+        opened = frozenset(sight.own[number].id for number in numbers if number in sight.own)
+        for device_id, size in drawn.get(pid, {}).items():  # both count the same buffers
+            memory[device_id] = max(size or 0, memory.get(device_id) or 0)
+        if not (opened & ids or any(memory.get(device_id, 0) != 0 for device_id in ids)):
+            continue
+        holder = _holder(pid, memory, opened)
+        if holder and pid in listed_by_driver and nodes.isdisjoint(numbers):
+            if pid in sight.closed or not nodes:
+                holder = holder._replace(confirmed=on_host)
+            else:
+                if not _leaving(pid):
+                    strangers.append(pid)
+                holder = None
+        if holder or pid in listed_by_driver:
+            holders[pid] = holder or Holder(pid, None, None, None, memory, frozenset(), PROCESS, False)
+    if strangers:
+        gaps.append(
+            f"The driver lists pid {listed(strangers)}, but the process of that number here has no device open."
+        )
+    if not on_host and read_text("/proc/1/comm") not in ("systemd", "init"):
+        gaps.append("This runs in a container, which cannot see the host's processes. Run it on the host.")
+    if sight.closed and os.geteuid():
+        gaps.append("This account cannot look into other users' processes. Run as root to see them all.")
+    elif closed := [pid for pid in sorted(sight.closed) if not _leaving(pid)]:
+        gaps.append(f"Even root may not look into pid {listed(closed)}.")
+    return holders
+
+
+def _look(devices: list[Device]) -> _Sight:
+    own: dict[int, Device] = {}
+    by_vendor: dict[str, set[int]] = {device.vendor: set() for device in devices}
+    for device in devices:
+        for path in (*device.nodes, *device.display_nodes, *device.shared_nodes):
+            if (number := walk.number_of(path)) is not None:
+                by_vendor[device.vendor].add(number)
+                if path not in device.shared_nodes:
+                    own[number] = device
+    numbers = set().union(*by_vendor.values())
+    # Reading the map of a process that is stuck in a driver can block.
+    openers, closed = isolated(
+        lambda: walk.walk(numbers), timeout=2 * DRIVER_TIMEOUT, reason="probe_failed", what="The walk of /proc"
+    )
+    return _Sight({fields[0]: walk.Opener(*fields) for fields in openers}, set(closed), own, by_vendor)
+
+
+def drm_memory(openers: list[walk.Opener], devices: dict[int, Device]) -> Memory:
+    """Each DRM client counts once, for the oldest process that has it and is not merely keeping it."""
+
+    def claim(opener: walk.Opener) -> tuple[bool, int]:
+        process = processes.stat(opener.pid)
+        return (process.name in _KEEPERS, process.start_ticks) if process else (True, 0)
+
+    memory: Memory = {}
+    counted = set()
+    for opener in sorted((opener for opener in openers if opener.fdinfo), key=claim):
+        for number, text in opener.fdinfo:
+            client, device = drm.parse_fdinfo(text), devices.get(number)
+            key = (client.pci, client.number or (opener.pid, number))
+            if device and client.device_bytes is not None and key not in counted:
+                counted.add(key)
+                size = client.device_bytes + ((client.system_bytes or 0) if device.unified else 0)
+                sizes = memory.setdefault(opener.pid, {})
+                sizes[device.id] = (sizes.get(device.id) or 0) + size
+    return memory
+
+
+def _holder(pid: int, memory: dict[str, int | None], opened: frozenset[str]) -> Holder | None:
+    process = processes.stat(pid)
+    if process is None or process.exited:
+        return None
+    return Holder(pid, process.identity(), printable(process.name), processes.uid(pid), memory, opened, owner_of(pid))
+
+
+def _leaving(pid: int) -> bool:
+    """Whether it has no memory map: it is exiting, or is a kernel thread."""
+    process = processes.stat(pid)
+    return process is None or not process.resident_pages
