@@ -2,12 +2,11 @@
 """Fixtures for every scenario. They work under Molecule, and under pytest alone."""
 
 import contextlib
-import os
 from pathlib import Path
 
 import pytest
 from lab import Lab, unavailable
-from lab.scenario import host_specs
+from lab.scenario import host_specs, lab_name
 
 SCENARIOS = Path(__file__).parent
 
@@ -39,8 +38,8 @@ def _converged():
 @pytest.fixture(scope="module")
 def lab(request):
     """The scenario's lab: the hosts of its molecule.yml, after converge.yml. All its tests share them."""
-    if "MOLECULE_FILE" in os.environ:
-        return Lab(os.environ["GPULEASE_LAB"])
+    if lab_name():
+        return Lab(lab_name())
     return request.getfixturevalue("_converged")(SCENARIOS / request.path.relative_to(SCENARIOS).parts[0])
 
 

@@ -3,16 +3,20 @@
 
 import argparse
 import os
+import shutil
 import sys
 
 from . import build
 from .common import LabError, unavailable
 from .group import Lab
+from .scenario import host_specs, lab_name
 
 
 def parse():
     parser = argparse.ArgumentParser(prog="python -m lab", description="Test hosts on this machine.")
-    parser.add_argument("--lab", default=os.environ.get("GPULEASE_LAB"), help="the lab's name (or set GPULEASE_LAB)")
+    parser.add_argument(
+        "--lab", default=lab_name() or os.environ.get("GPULEASE_LAB"), help="the lab's name (or set GPULEASE_LAB)"
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("build", help="fill the cache")
     commands.add_parser("list", help="show every lab and its hosts")
@@ -21,6 +25,7 @@ def parse():
     up.add_argument("--read-only", action="store_true")
     up.add_argument("--shared", action="append", default=[], metavar="FOLDER")
     up.add_argument("--scenario", metavar="FOLDER", help="boot the hosts of this Molecule scenario")
+    up.add_argument("--inventory", metavar="FILE", help="also copy the inventory there")
     up.add_argument("--owner", type=int, default=os.environ.get("GPULEASE_LAB_OWNER"), help="end with this process")
     commands.add_parser("down", help="remove the lab and its hosts")
     ssh = commands.add_parser("ssh", help="log in to a host, or run a command there")
@@ -42,10 +47,10 @@ def up(lab, options):
         for name, _, profile in (word.partition(":") for word in options.hosts)
     ]
     if options.scenario:
-        from .scenario import host_specs
-
         specs += host_specs(options.scenario)
     lab.up(options.owner).add_all([spec for spec in specs if spec["name"] not in lab.hosts])
+    if options.inventory:
+        shutil.copy(lab.folder / "inventory.json", options.inventory)
     print(lab.folder / "inventory.json")
 
 

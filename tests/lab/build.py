@@ -18,7 +18,8 @@ PACKAGES = (
     "podman,crun,uidmap,slirp4netns,passt,fuse-overlayfs,catatonit,docker.io,docker-cli,iptables,nftables,"
     "iproute2,procps,busybox-static,curl,psmisc,strace,util-linux,util-linux-extra,bsdutils,login,lsof,tmux,cron"
 )
-LLM = ["llama.cpp=9222=cpu*", "ollama=0.24.0=cpu*"]
+# A folder each: beside llama.cpp, Ollama loads the wrong ggml and aborts.
+CONDA = {"llm": "llama.cpp=9222=cpu*", "ollama": "ollama=0.24.0=cpu*", "python3.9": "python=3.9"}
 
 
 def _digest(inputs):
@@ -111,8 +112,8 @@ def root():
 def tools():
     _step("key", [], _key)
     _step("models", [HERE / "models.py"], _models)
-    _step("llm", LLM, lambda folder: _conda(folder, *LLM))
-    _step("python3.9", [], lambda folder: _conda(folder, "python=3.9"))
+    for name, spec in CONDA.items():
+        _step(name, [spec], lambda folder, spec=spec: _conda(folder, spec))
 
 
 def sim():

@@ -16,7 +16,7 @@ DROPPED = "-sys_time,-sys_module"
 PLAIN = ("home", "root", "var/lib/docker", "var/lib/containerd", "var/lib/containers")
 LINKS = {
     "usr/local/bin/llama-server": CACHE / "llm/bin/llama-server",
-    "usr/local/bin/ollama": CACHE / "llm/bin/ollama",
+    "usr/local/bin/ollama": CACHE / "ollama/bin/ollama",
     "opt/lab/python3.9": CACHE / "python3.9",
     "opt/lab/ray": CACHE / "ray",
 }
@@ -80,7 +80,7 @@ class Machine:
             "/opt/lab/sim-build": self.spec["sim_build"],
             "/opt/lab/servers": HERE / "servers",
             # What conda installs knows its own path.
-            **{CACHE / name: CACHE / name for name in ("llm", "python3.9", "ray")},
+            **{CACHE / name: CACHE / name for name in ("llm", "ollama", "python3.9", "ray")},
         }
         for mode, mounts in (("rw", writable), ("ro", fixed)):
             for target, source in mounts.items():

@@ -13,7 +13,7 @@ SLEEP = """
   gather_facts: false
   tasks:
     - name: Sleep
-      ansible.builtin.command: sleep 600
+      ansible.builtin.shell: touch {{ mark }}; sleep 600
 """
 
 
@@ -47,6 +47,17 @@ def test_a_server_started_by_hand_answers_from_a_login_session(host):
     wait_until(lambda: not server.alive())
 
 
+def test_ollama_loads_both_kinds_of_model(host):
+    host.unit("ollama", "env OLLAMA_NO_CLOUD=1 ollama serve", "carol")
+    wait_until(lambda: host.http("localhost:11434/api/version"))
+    for name in ("tiny2", "embed"):
+        host.write("Modelfile", f"FROM /opt/lab/models/{name}.gguf\nPARAMETER num_thread 1\n", "carol")
+        host.run(f"ollama create {name}", "carol")
+    ask = {"model": "tiny2", "prompt": "hi", "stream": False, "options": {"num_predict": 4}}
+    assert host.http("localhost:11434/api/generate", ask).json()["eval_count"] == 4
+    assert len(host.http("localhost:11434/api/embed", {"model": "embed", "input": "hi"}).json()["embeddings"][0]) == 64
+
+
 def test_cut_ssh_ends_connections_and_refuses_new_ones(host):
     shell = host.spawn("sleep 600", "alice", terminal=True)
     host.cut_ssh()
@@ -58,7 +69,8 @@ def test_cut_ssh_ends_connections_and_refuses_new_ones(host):
 
 @pytest.mark.parametrize("end", ["interrupt", "kill"])
 def test_a_background_play_can_be_ended(host, end):
-    play = host.playbook(SLEEP, background=True).wait_for("TASK [Sleep]")
+    play = host.playbook(SLEEP, {"mark": end}, background=True).wait_for("PLAY [all]")
+    wait_until(lambda: host.exists(end, "alice"), what=lambda: play.output)
     assert getattr(play, end)().wait().rc not in (0, None)
 
 

@@ -1,0 +1,63 @@
+# Every target makes the environment that it needs. `make help` lists them.
+
+PYTHON ?= python3
+# The tools call each other by name.
+TOOLS = PATH="$(CURDIR)/.venv/bin:$$PATH"
+LAB = $(TOOLS) PYTHONPATH="$(CURDIR)/tests:$(CURDIR)/collections" python
+
+.PHONY: help train check lint test scenario demo soak bench lab venv linters ruff mypy ansible-lint
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+
+train: .venv-train/installed ## Train a tiny model on this machine; needs no root, GPU or engine
+	.venv-train/bin/ansible-playbook -i localhost, -c local train.yml -e @examples/local.yml \
+		-e '{"ansible_python_interpreter": "$(CURDIR)/.venv-train/bin/python"}' $(ARGS)
+
+check: ruff mypy ## Style, types and unit tests
+	$(TOOLS) pytest -q tests/unit
+
+lint: check ansible-lint ## The same, and ansible-lint
+
+test: venv ## Everything; the Molecule scenarios need root
+	@$(LAB) -m lab.suite $(ARGS)
+
+scenario: venv ## One Molecule scenario: make scenario NAME=story
+	@$(LAB) -m lab.suite $(or $(NAME),$(error name one: make scenario NAME=story))
+
+demo: venv ## Play a whole borrow on a lab host; needs root
+	@$(LAB) -m lab.demo $(ARGS)
+
+soak: venv ## Many borrows with random faults; needs root
+	@$(LAB) -m lab.soak $(ARGS)
+
+bench: venv ## Run every benchmark; needs root
+	@status=0; for file in benchmarks/bench_*.py; do echo "==== $$file"; $(LAB) $$file || status=1; done; exit $$status
+
+lab: venv ## Build the lab's cache ahead of its first use; needs root
+	@$(LAB) -m lab build
+
+venv: .venv/installed ## Install the pinned tools in .venv
+
+linters: ruff mypy ansible-lint
+
+ruff: venv
+	$(TOOLS) ruff check
+	$(TOOLS) ruff format --check
+
+mypy: venv
+	$(TOOLS) mypy
+
+ansible-lint: venv
+	$(TOOLS) ansible-lint
+
+.venv/installed: pins/dev.txt pins/train.txt
+.venv-train/installed: pins/train.txt
+.venv-train/installed: PIP_OPTIONS = --no-compile
+.venv/installed .venv-train/installed:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or newer is needed, not: $$($(PYTHON) -V 2>&1). Name one: make PYTHON=python3.12" >&2; exit 1; }
+	@test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D) || \
+		{ echo "Could not make $(@D). On Debian and Ubuntu, install python3-venv." >&2; exit 1; }
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) --requirement $<
+	@touch $@

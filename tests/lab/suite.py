@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""`make test`: every check, two at a time, each one's output kept together, and one total at the end."""
+
+import argparse
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+from .common import REPO, unavailable
+
+# The slowest come first, so that the two workers end together. A scenario not named here goes before them all.
+ORDER = ["faults", "story", "pause", "fleet", "shared", "clear", "monitor", "lab"]
+TIMEOUT = 20 * 60
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+MOLECULE = [sys.executable, "-m", "molecule", "test", "--no-command-borders", "--no-report", "--scenario-name"]
+
+
+def count(report):
+    """The outcomes in a JUnit report."""
+    outcomes = Counter()
+    for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
+        tags = {child.tag for child in case}
+        outcomes["failed" if tags & {"failure", "error"} else "skipped" if "skipped" in tags else "passed"] += 1
+    return outcomes
+
+
+def summary(outcomes):
+    return ", ".join(f"{outcomes[name]} {name}" for name in ("passed", "failed", "skipped"))
+
+
+class Suite:
+    def __init__(self, folder, require_lab):
+        self.folder, self.require_lab = folder, require_lab
+        self.results = {}
+        self.processes = []
+        self.printing = threading.Lock()
+
+    def run(self, name, argv, *, tests=True, lab=False):
+        """Run one step, and say whether it passed. A step that fails with no failed test counts as one failure."""
+        folder, began = Path(tempfile.mkdtemp(dir=self.folder)), time.monotonic()
+        report = folder / "junit.xml"
+        env = {
+            **os.environ,
+            "PYTEST_ADDOPTS": f"{os.environ.get('PYTEST_ADDOPTS', '')} --junitxml={shlex.quote(str(report))}",
+            "MOLECULE_EPHEMERAL_DIRECTORY": str(folder / "molecule"),
+            "MOLECULE_GLOB": "molecule/*/molecule.yml",
+            "NO_COLOR": "1",
+            "GPULEASE_LAB_OWNER": str(os.getpid()),
+        }
+        with open(folder / "output", "ab") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            process = subprocess.Popen(argv, cwd=REPO, env=env, start_new_session=True, **streams)
+        self.processes.append(process)
+        try:
+            problem = f"exit status {process.returncode}" if process.wait(TIMEOUT) else None
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            problem = f"killed after {TIMEOUT} s"
+        outcomes = count(report)
+        if tests and not outcomes:
+            problem = problem or "no test ran"
+        if lab and self.require_lab and outcomes["skipped"]:
+            problem = problem or "lab tests may not be skipped"
+        if problem and not outcomes["failed"]:
+            outcomes["failed"] = 1
+        verdict = f"FAILED ({problem})" if outcomes["failed"] else "ok"
+        counts = f": {summary(outcomes)}" if tests else ""
+        line = f"{name}: {verdict} in {time.monotonic() - began:.0f} s{counts}"
+        with self.printing:
+            print(f"\n==== {name}\n{(folder / 'output').read_text(errors='replace')}---- {line}", flush=True)
+            self.results[line] = outcomes
+        return not outcomes["failed"]
+
+    def scenario(self, name, built):
+        if built.result():
+            self.run(f"scenario {name}", [*MOLECULE, name], lab=True)
+
+    def submit(self, pool, names):
+        """Queue the named scenarios, or everything."""
+        found = sorted(path.parent.name for path in REPO.glob("molecule/*/molecule.yml"))
+        scenarios = names or sorted(found, key=lambda name: ORDER.index(name) if name in ORDER else -1)
+        jobs = []
+        if not unavailable():
+            jobs.append(pool.submit(self.run, "lab build", [sys.executable, "-m", "lab", "build"], tests=False))
+        if not names:
+            jobs.append(pool.submit(self.run, "lint", ["make", "--no-print-directory", "-k", "linters"], tests=False))
+            jobs += [pool.submit(self.run, path, [*PYTEST, path]) for path in ("tests/unit", "tests/local")]
+        for name in scenarios:
+            if unavailable():
+                # The tests skip themselves, so they are counted.
+                jobs.append(pool.submit(self.run, f"scenario {name}", [*PYTEST, f"molecule/{name}/tests"], lab=True))
+            else:
+                jobs.append(pool.submit(self.scenario, name, jobs[0]))
+        return jobs
+
+    def interrupt(self):
+        for process in self.processes:
+            if process.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGINT)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m lab.suite", description=__doc__)
+    parser.add_argument("scenarios", nargs="*", help="run only these")
+    parser.add_argument("--require-lab", action="store_true", help="fail if a lab test is skipped")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="gpulease-test-") as folder, ThreadPoolExecutor(2) as pool:
+        suite = Suite(folder, options.require_lab)
+        try:
+            for job in suite.submit(pool, options.scenarios):
+                job.result()
+        except KeyboardInterrupt:
+            pool.shutdown(wait=False, cancel_futures=True)
+            suite.interrupt()
+            return 130
+    print("", *suite.results, sep="\n")
+    if unavailable():
+        print(f"The Molecule scenarios were skipped: {unavailable()}.")
+    total = sum(suite.results.values(), Counter())
+    print(summary(total))
+    return 1 if total["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
