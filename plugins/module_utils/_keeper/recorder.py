@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The recorder's daemon. It runs beside every job, so it imports little and wakes once for each sample."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from .._probe.devices import sampler
+from .._probe.model import Device
+from .._record import daemons, usage
+from .._record.lease import RECORD, Step, load
+from .._record.usage_files import CsvFile, DmonFile
+from .._system import clock, files
+from .._system.errors import explain
+
+_CHORES_EVERY = 10.0
+
+
+class Recording:
+    def __init__(self, folder: str, step: Step) -> None:
+        self._folder, self._step = folder, step
+        self._status_path = os.path.join(folder, f"recorder-{step['id']}.json")
+        self._status = files.read_slot(self._status_path)
+        self._read: Callable[[], list[Device]] | None = None
+        self._outputs: list[CsvFile | DmonFile] = []
+        self._labels: dict[str, str] = {}
+        self._last: float | None = None
+
+    def sample(self) -> None:
+        """A sample that cannot be taken or written is a gap, and the next one tries again."""
+        try:
+            self._read = self._read or sampler(self._step["devices"])
+            rows = self._rows(self._read)
+            self._open()
+            for output in self._outputs:
+                output.write(rows)
+            if rows and not self._status.get("sampled"):
+                self.sync()
+                self._report(sampled=True)
+            self._report(error=None if rows else "no device answered.")
+        except OSError as error:
+            self._report(error=f"{error.filename or self._step['path']}: {error.strerror}.")
+        except Exception as error:
+            self._report(error=explain(error)[:500])
+
+    def sync(self) -> None:
+        for output in self._outputs:
+            with suppress(OSError):
+                output.sync()
+
+    def _rows(self, read: Callable[[], list[Device]]) -> list[usage.Row]:
+        devices = read()
+        moment, now, interval = time.time(), clock.now(), self._step["interval"]
+        in_time = self._last is not None and now - self._last <= 1.5 * interval + 2
+        seconds = max(0.001, round(now - (self._last or 0), 3)) if in_time else min(interval, 1)
+        self._last = now
+        return [self._row(device, moment, seconds) for device in devices]
+
+    def _row(self, device: Device, moment: float, seconds: float) -> usage.Row:
+        if device.id not in self._labels:
+            host = os.uname().nodename
+            self._labels[device.id] = usage.label(host, device.index, device.id, device.name, device.total_bytes)
+        busy = device.utilization_percent
+        idle = None if busy is None else seconds if busy < usage.IDLE_BELOW_PERCENT else 0
+        sensors = (device.memory_activity_percent, device.used_bytes, device.power_watts, device.temperature_celsius)
+        return usage.Row(moment, self._labels[device.id], seconds, idle, busy, busy, *sensors)
+
+    def _open(self) -> None:
+        step = self._step
+        if not self._outputs:
+            self._outputs.append(CsvFile(step["usage_path"], step["max_bytes"], self._event_times))
+        if step["dmon_name"] and len(self._outputs) == 1:
+            self._outputs.append(DmonFile(step["path"], step["max_bytes"]))
+
+    def _event_times(self) -> list[float]:
+        lease = load(self._folder)
+        return [event["time"] for event in lease.data["events"]] if lease else []
+
+    def _report(self, **news: object) -> None:
+        if any(self._status.get(key) != value for key, value in news.items()):
+            self._status.update(news)
+            with suppress(OSError):
+                files.write_slot(self._status_path, self._status, sync=True)
+
+
+def _current(folder: str, step_id: str) -> Step | None:
+    """The step, while the recorder has work. It goes on through a release, to show the servers' return."""
+    lease = load(folder)
+    for step in lease.steps("recorder") if lease and lease.same_boot else []:
+        if step["id"] == step_id and not step.get("stopping") and not _expired(step):
+            return step
+    return None
+
+
+def _expired(step: Step) -> bool:
+    return step["expires"] is not None and clock.now() >= step["expires"]
+
+
+def main(folder: str, step_id: str) -> None:
+    name = f"recorder-{step_id}"
+    doorbell = daemons.Doorbell(folder, name)
+    if not daemons.become(folder, name) or not daemons.wanted(folder, step_id):
+        return
+    step = _current(folder, step_id)
+    if step is None:
+        return
+    recording = Recording(folder, step)
+    due = chores = clock.now()
+    while step:
+        recording.sample()
+        now = clock.now()
+        if due <= now:  # keep the beat, and never catch up on missed samples
+            due += step["interval"] * (1 + (now - due) // step["interval"])
+        poked = doorbell.wait(min(due, step["expires"] or due) - now)
+        if now >= chores:
+            chores = now + _CHORES_EVERY
+            recording.sync()
+            if not os.path.exists(os.path.join(folder, RECORD)):
+                return
+        if poked or _expired(step):
+            step = _current(folder, step_id)
