@@ -53,11 +53,10 @@ ansible-lint: venv
 
 .venv/installed: pins/dev.txt pins/train.txt
 .venv-train/installed: pins/train.txt
-.venv-train/installed: PIP_OPTIONS = --no-compile
 .venv/installed .venv-train/installed:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Python 3.11 or newer is needed, not: $$($(PYTHON) -V 2>&1). Name one: make PYTHON=python3.12" >&2; exit 1; }
 	@test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D) || \
 		{ echo "Could not make $(@D). On Debian and Ubuntu, install python3-venv." >&2; exit 1; }
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) --requirement $<
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
