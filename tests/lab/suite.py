@@ -55,6 +55,8 @@ class Suite:
             "MOLECULE_EPHEMERAL_DIRECTORY": str(folder / "molecule"),
             "MOLECULE_GLOB": "molecule/*/molecule.yml",
             "NO_COLOR": "1",
+            # Without collections/, which Ansible would search there and so hide a broken install.
+            "PYTHONPATH": str(REPO / "tests"),
             "GPULEASE_LAB_OWNER": str(os.getpid()),
         }
         with open(folder / "output", "ab") as output:
