@@ -8,5 +8,6 @@ action_groups:
     - gpu_lease
     - gpu_monitor
     - gpu_process
+    - gpu_usage_info
     - gpu_vram_clear
     - llm_pause

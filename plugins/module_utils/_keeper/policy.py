@@ -16,6 +16,9 @@ def live(lease: Lease, step: Step, now: float) -> bool:
         return False
     if step["kind"] == "job" and files.read_slot(lease.path(f"{daemon}.status")).get("ended_time"):
         return False
+    if step["kind"] == "recorder" and now < step["started"] + daemons.START_TIMEOUT:
+        # Nobody waits for a borrow's recorder, so it may not hold its lock yet.
+        return daemons.running(lease.folder, daemon) or not files.read_slot(lease.path(f"{daemon}.json")).get("sampled")
     return daemons.running(lease.folder, daemon)
 
 

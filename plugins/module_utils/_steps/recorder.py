@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import suppress
 from typing import Any
 
 from .._record import daemons
@@ -15,8 +14,10 @@ from .._system.errors import Failure
 
 INTERVAL = 1.0
 MAX_BYTES = 16 << 20
+# Begins the name of a lease that exists only to record.
+OWN_LEASE = "gpu_monitor."
 _STOP_WAIT = 0.3
-_SAMPLE_WAIT = 0.5
+_SAMPLE_WAIT = 2.0
 _SUMMARY_TIMEOUT = 20.0
 
 
@@ -56,6 +57,7 @@ def start(
         "usage_path": usage_path,
         "started": clock.now(),
         "started_time": round(time.time(), 3),
+        "ttl": ttl,
         "expires": None if ttl is None else clock.now() + ttl,
     }
     try:  # unlike the step, this stays, and tells later calls where the run's data is
@@ -103,12 +105,20 @@ def first_sample(lease: Lease, step: Step) -> None:
 def sample_now(lease: Lease) -> None:
     """Have a borrow's recorder note the present level, which what comes next is measured against. Never fails."""
     for step in lease.steps("recorder"):
-        with suppress(OSError):
-            if step["borrow"] and daemons.running(lease.folder, daemon_of(step)):
-                path = step["usage_path"]
-                before = os.path.getsize(path)
-                lease.poke(daemon_of(step))
-                clock.wait_for(lambda: os.path.getsize(path) != before, _SAMPLE_WAIT)  # noqa: B023
+        if step["borrow"] and view(lease, step)["running"] and not status(lease.folder, step).get("error"):
+            _await_sample(lease, step)
+
+
+def _await_sample(lease: Lease, step: Step) -> None:
+    def size() -> int:
+        try:
+            return os.path.getsize(step["usage_path"]) if status(lease.folder, step).get("sampled") else 0
+        except OSError:
+            return 0
+
+    before = size()
+    lease.poke(daemon_of(step))
+    clock.wait_for(lambda: size() != before, _SAMPLE_WAIT, slowest=0.01)
 
 
 def figures(run: Step, events: list[dict[str, Any]]) -> dict[str, Any]:
@@ -131,6 +141,8 @@ def undo(lease: Lease, step: Step) -> dict[str, Any]:
     lease.poke(daemon_of(step))
     if who := daemons.identity(lease.folder, daemon_of(step)):
         processes.terminate([who], _STOP_WAIT, _STOP_WAIT)
+    if not step["borrow"] and any(run["borrow"] for run in runs(lease.folder)):
+        return dict(lease.data.get("recorded", {}))  # the receipt is about the borrow
     facts: dict[str, Any] = {"usage": [], "usage_path": None, "suggested_need": None}
     last = status(lease.folder, step)
     if last.get("error"):

@@ -1,0 +1,116 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""gpu_usage_info: recorded runs, reduced for charts, with what the host's leases did meanwhile."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from .._record import usage, usage_series, usage_summary
+from .._record.lease import load
+from .._record.store import Store
+from .._steps import recorder
+from .._system import files
+from .._system.errors import Failure, bad_argument
+from . import options
+from .call import Call
+from .monitor import usage_line
+from .tenancy import GUEST
+
+MOST_POINTS = 5000
+
+
+def run(call: Call) -> None:
+    params = call.params
+    if not 2 <= params["points"] <= MOST_POINTS:
+        raise bad_argument("points", f"{params['points']} is not between 2 and {MOST_POINTS}.")
+    if params["last"] < 1:
+        raise bad_argument("last", f"{params['last']} is not a number of runs.")
+    call.result["runs"] = []
+    leases: dict[str, dict[str, Any]] = {}
+    if options.blank(params["path"]):
+        leases = _leases(Store.locate(params["state_dir"] or None))
+        chosen = _recorded(leases, params)[-params["last"] :]
+    else:
+        chosen = [({"usage_path": path, "path": path}, {}) for path in _files(options.text(params["path"], "path"))]
+    for found, lease in chosen:
+        try:
+            view = _view(found, lease, list(leases.values()), params["points"])
+        except OSError as error:
+            call.warnings.append(f"Cannot read {found['usage_path']}: {error.strerror}.")
+            continue
+        if view is None:
+            call.warnings.append(f"{found['usage_path']} holds no samples.")
+            continue
+        call.result["runs"].append(view)
+        call.summary += [view["usage_path"], *map(usage_line, view["usage"])]
+    call.summary = call.summary or ["No recorded run was found."]
+
+
+def _leases(store: Store) -> dict[str, dict[str, Any]]:
+    """The record or the receipt of each lease, by folder."""
+    found = {}
+    for folder in store.folders():
+        with suppress(Failure):  # gpu_info names a damaged one
+            lease = load(folder, store.owner)
+            if document := lease.data if lease else store.receipt(folder):
+                found[folder] = document
+    return found
+
+
+def _recorded(leases: dict[str, dict[str, Any]], params: dict[str, Any]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each matching run with its lease, the oldest first."""
+
+    def asked_for(lease: dict[str, Any]) -> bool:
+        if params["token"]:
+            return bool(lease["id"] == params["token"].removesuffix(GUEST))
+        return options.blank(params["lease"]) or params["lease"] == lease["name"].removeprefix(recorder.OWN_LEASE)
+
+    runs = [
+        (found, lease)
+        for folder, lease in leases.items()
+        for found in (recorder.runs(folder) if asked_for(lease) else [])
+        if params["recorded_by"] in ("any", "borrow" if found["borrow"] else "monitor")
+    ]
+    return sorted(runs, key=lambda pair: pair[0]["started_time"])
+
+
+def _files(path: str) -> list[str]:
+    if not os.path.isabs(path) or not os.path.exists(path):
+        raise bad_argument("path", f"{path!r} is not the absolute path of a usage file, or of a folder of them.")
+    if not os.path.isdir(path):
+        return [path]
+    names = (name for name in files.list_folder(path) if name.startswith("gpu_usage_") and name.endswith(".csv"))
+    return [os.path.join(path, name) for name in names]
+
+
+def _view(
+    found: dict[str, Any], lease: dict[str, Any], leases: list[dict[str, Any]], points: int
+) -> dict[str, Any] | None:
+    path = found["usage_path"]
+    first = next(usage.read(path), None) if os.path.isfile(path) or not os.path.exists(path) else None
+    if first is None:
+        return None
+    reduced = usage_series.reduce(lambda: usage.read(path), points)
+    own_events = lease["events"] if found.get("borrow") else None
+    timelines = [
+        {key: other[key] for key in ("name", "devices", "events")}
+        for other in leases
+        if not other["name"].startswith(recorder.OWN_LEASE) and _overlaps(other, reduced["start"], reduced["end"])
+    ]
+    return {
+        "host": first.label.partition(",")[0],
+        "lease": lease.get("name"),
+        "path": found["path"],
+        "usage_path": path,
+        "usage_covers": "job" if usage_summary.job_windows(own_events or []) else "run",
+        **usage_summary.summarise(usage.read(path), own_events),
+        **reduced,
+        "leases": timelines,
+    }
+
+
+def _overlaps(lease: dict[str, Any], start: float, end: float) -> bool:
+    times = [event["time"] for event in lease["events"]]
+    return bool(times) and min(times) <= end and (max(times) >= start or "released_at" not in lease)
