@@ -33,6 +33,7 @@ class Container(NamedTuple):
     pid: int | None
     label: str | None  # the job or hold of ours that it belongs to
     devices: list[str]  # the ids of those attached
+    unit: str | None = None  # the service that podman says started it
 
     def view(self) -> dict[str, Any]:
         return {"engine": self.engine.name, "id": self.id, "name": self.name, "pid": self.pid, "devices": self.devices}
@@ -104,6 +105,7 @@ def _named(name: str, devices: list[Device]) -> list[Device]:
 
 def describe(engine: engines.Engine, inspected: object, devices: list[Device]) -> Container:
     pid, label = _part(inspected, "State", "Pid"), _part(inspected, "Config", "Labels", engines.LABEL)
+    unit = _part(inspected, "Config", "Labels", "PODMAN_SYSTEMD_UNIT")
     return Container(
         engine,
         str(_part(inspected, "Id") or ""),
@@ -111,6 +113,7 @@ def describe(engine: engines.Engine, inspected: object, devices: list[Device]) -
         pid if isinstance(pid, int) and pid else None,
         label if isinstance(label, str) else None,
         attached(inspected, devices),
+        unit if isinstance(unit, str) else None,
     )
 
 

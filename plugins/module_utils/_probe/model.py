@@ -58,6 +58,7 @@ class Use(NamedTuple):
     pid: int
     device_id: str
     used_bytes: int | None
+    computes: bool = True  # False: it only draws
 
 
 class Reading(NamedTuple):
@@ -92,6 +93,7 @@ class Holder(NamedTuple):
     opened: frozenset[str]  # ids of the devices whose own node it has open or mapped
     owner: Owner
     confirmed: bool = True  # False: we may not look at the process, and the driver's pid may be another namespace's
+    computes: bool = True  # False: no driver lists it as a compute process
 
     def bytes_on(self, device_ids: Iterable[str]) -> int:
         """The known part of what it holds there."""

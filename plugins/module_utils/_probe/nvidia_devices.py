@@ -57,4 +57,5 @@ def unified(device: Device, uses: list[Use] | None) -> Device:
 def merged(uses: list[Use]) -> list[Use]:
     """A process that both computes and draws is listed twice, for the same memory."""
     largest = {(use.pid, use.device_id): use for use in sorted(uses, key=lambda use: use.used_bytes or 0)}
-    return list(largest.values())
+    computing = {use.pid for use in uses if use.computes}
+    return [use._replace(computes=use.pid in computing) for use in largest.values()]

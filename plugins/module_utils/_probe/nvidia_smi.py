@@ -137,8 +137,12 @@ def _instance_of(element: ElementTree.Element) -> tuple[str | None, str | None]:
 
 
 def _uses(device: Device, entries: list[ElementTree.Element]) -> list[Use]:
-    found = ((_whole(_text(entry, "pid")), _size(_text(entry, "used_memory"))) for entry in entries)
-    return nvidia_devices.merged([Use(pid, device.id, size) for pid, size in found if pid is not None])
+    uses = [
+        Use(pid, device.id, _size(_text(entry, "used_memory")), _text(entry, "type") != "G")
+        for entry in entries
+        if (pid := _whole(_text(entry, "pid"))) is not None
+    ]
+    return nvidia_devices.merged(uses)
 
 
 def _text(element: ElementTree.Element, path: str) -> str | None:

@@ -141,11 +141,16 @@ class _Library:
         }
 
     def uses(self, unit: _Unit) -> list[Use] | None:
-        compute, *others = (self.processes(kind, unit.handle) for kind in ("Compute", "Graphics", "MPSCompute"))
+        compute, graphics, shared = (
+            self.processes(kind, unit.handle) for kind in ("Compute", "Graphics", "MPSCompute")
+        )
         if compute is None:
             return None
-        entries = [entry for found in (compute, *others) for entry in found or []]
-        sizes = [Use(pid, unit.device.id, None if size == _UNKNOWN_SIZE else size) for pid, size in entries]
+        sizes = [
+            Use(pid, unit.device.id, None if size == _UNKNOWN_SIZE else size, found is not graphics)
+            for found in (compute, graphics, shared)
+            for pid, size in found or []
+        ]
         return nvidia_devices.merged(sizes)
 
     def processes(self, kind: str, handle: ctypes.c_void_p) -> list[tuple[Any, ...]] | None:

@@ -25,17 +25,17 @@ def owner_of(pid: int) -> Owner:
         # If init is in it too, we are inside, and it is our host.
         return PROCESS if owner == parse_cgroup(read_text("/proc/1/cgroup") or "") else owner
     if owner.kind != "slurm" and read_link(f"/proc/{pid}/ns/mnt") not in (None, read_link("/proc/self/ns/mnt")):
-        return _under_conmon(pid, owner) or owner
+        return _under_conmon(pid) or owner
     return owner
 
 
-def _under_conmon(pid: int, around: Owner) -> Owner | None:
+def _under_conmon(pid: int) -> Owner | None:
     """A podman container has no cgroup of its own on cgroup v1 without root, or with no user session."""
     for parent in processes.ancestors(pid):
         if parent.name == "conmon" and (
             match := re.search(rf" (?:-c|--cid) {_ID}", " ".join(processes.argv(parent.pid)))
         ):
-            return Owner("container", match[1], processes.uid(parent.pid) or None, "podman", around.name)
+            return Owner("container", match[1], processes.uid(parent.pid) or None, "podman")
     return None
 
 

@@ -31,13 +31,17 @@ class _Sight(NamedTuple):
     by_vendor: dict[str, set[int]]  # the numbers of all of a vendor's nodes
 
 
-def snapshot(wanted: object = "all") -> Snapshot:
+def snapshot(wanted: object = "all", *, neighbours: bool = False) -> Snapshot:
+    """With `neighbours`, the holders of the same vendors' other devices are listed too."""
     chosen, reading = survey(wanted, with_uses=True)
     ids = {device.id for device in chosen}
     gaps = list(reading.gaps)
     if not os.path.exists("/proc/1/stat"):
         gaps.append("/proc hides other users' processes. Run as root to see them.")
-    holders = _holders(reading.devices, reading.uses, ids, gaps) if ids - {CPU} else {}
+    vendors = {device.vendor for device in chosen}
+    kin = [device for device in reading.devices if device.vendor in vendors]
+    shown = {device.id for device in kin} if neighbours else ids
+    holders = _holders(kin, reading.uses, shown, gaps) if kin else {}
     if CPU in ids:
         for use in cpu.uses():
             if holder := holders.get(use.pid) or _holder(use.pid, {}, frozenset()):
@@ -49,11 +53,12 @@ def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[s
     """The holders of the chosen devices. Each also shows what it has on the vendor's other devices."""
     sight = _look(devices)
     listed_by_driver: Memory = {}
-    for pid, device_id, size in uses:
+    vendors = {device.id: device.vendor for device in devices}
+    computing = {use.pid for use in uses if use.computes}
+    for pid, device_id, size, _ in (use for use in uses if use.device_id in vendors):
         sizes = listed_by_driver.setdefault(pid, {})
         sizes[device_id] = size if sizes.get(device_id) is None else (sizes[device_id] or 0) + (size or 0)
     drawn = drm_memory(list(sight.openers.values()), sight.own)
-    vendors = {device.id: device.vendor for device in devices}
     on_host = read_link("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
     holders, strangers = {}, []
     for pid in {*listed_by_driver, *sight.openers}:
@@ -73,8 +78,10 @@ def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[s
                 if not _leaving(pid):
                     strangers.append(pid)
                 holder = None
-        if holder or pid in listed_by_driver:
-            holders[pid] = holder or Holder(pid, None, None, None, memory, frozenset(), PROCESS, False)
+        if holder:
+            holders[pid] = holder._replace(computes=pid in computing)
+        elif pid in listed_by_driver:
+            holders[pid] = Holder(pid, None, None, None, memory, frozenset(), PROCESS, False)
     if strangers:
         gaps.append(
             f"The driver lists pid {listed(strangers)}, but the process of that number here has no device open."

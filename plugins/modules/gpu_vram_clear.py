@@ -1,0 +1,211 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""End the processes and containers that hold stale accelerator memory."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_vram_clear
+short_description: End what holds stale accelerator memory, and nothing else
+version_added: 1.0.0
+author: gpulease contributors (@gpulease)
+description:
+  - Ends the processes and containers that hold memory on the chosen devices, as far as O(scope) and O(targets) allow,
+    and returns as soon as the memory is back. Nothing is ended on a device that is already clear.
+  - Holders are found through the driver and through open or mapped device nodes, never by name alone.
+  - The desktop, driver and monitoring daemons, this task's ancestors and the work of open leases are never ended.
+    Nor is a job that also uses a device that was not chosen.
+  - Recognised LLM servers, and live work of a service, Slurm, Kubernetes or Ray, are ended only by O(targets).
+  - This cannot be undone. Use M(gpulease.core.llm_pause) for what should come back.
+extends_documentation_fragment:
+  - gpulease.core._common
+attributes:
+  check_mode:
+    description: Returns the plan under the same keys, and fails if the plan would not be enough.
+    support: full
+  diff_mode:
+    description: Prints what is ended and what is spared.
+    support: full
+options:
+  need:
+    description:
+      - A device is clear when this much of it is free, such as V(48GiB) or V(75%).
+      - Give this or O(max_used).
+    type: raw
+  max_used:
+    description:
+      - A device is clear when no more than this is in use, beyond its idle floor and what protected processes hold.
+      - It is V(5%) when neither this nor O(need) is given.
+    type: raw
+  scope:
+    description: Whose holders may be ended.
+    type: str
+    default: orphans
+    choices:
+      orphans: This account's processes whose launcher is dead, with no supervisor or terminal, not started with nohup.
+      user: All of this account's processes, and the containers of its engines.
+      all: Anyone's. This needs root.
+  targets:
+    description:
+      - More holders to end, whatever the scope. A list, or one pattern on each line.
+      - A pattern is text found in a process's name or command line (V(sglang::)), a wildcard for a whole name or
+        command line, the name of a container or unit (V(ci_*)), or a pid.
+    type: raw
+  protect:
+    description:
+      - Holders that are never ended, in the patterns of O(targets). It beats every other option.
+      - A pattern that matches a process also protects what that process launched.
+    type: raw
+  grace:
+    description: How long a holder has between SIGTERM and SIGKILL. One that exits sooner costs no wait.
+    type: raw
+    default: 60s
+  timeout:
+    description: How long, after that, killed holders have to go and their memory has to come back.
+    type: raw
+    default: 30s
+  remove_containers:
+    description: Remove the containers that this task stops. Their volumes are kept.
+    type: bool
+    default: false
+  count_servers_as_free:
+    description:
+      - Do not fail for the part of O(need) that recognised LLM servers or the caller's own lease hold.
+      - Set it when M(gpulease.core.llm_pause) runs next.
+    type: bool
+    default: false
+notes:
+  - It takes no lease, and refuses the device V(cpu).
+seealso:
+  - module: gpulease.core.gpu_info
+"""
+
+EXAMPLES = r"""
+- name: End what a cancelled job left behind
+  gpulease.core.gpu_vram_clear:
+
+- name: Clear this runner's two GPUs, containers included
+  gpulease.core.gpu_vram_clear:
+    devices: 0-1
+    targets:
+      - "sglang::"
+      - ci_*
+    remove_containers: true
+    grace: 10s
+
+- name: Make room at anyone's cost, except the notebook's
+  become: true
+  gpulease.core.gpu_vram_clear:
+    need: 70GiB
+    scope: all
+    protect: jupyter
+"""
+
+RETURN = r"""
+cleared:
+  description: What was ended, or in check mode would be.
+  returned: always
+  type: list
+  elements: dict
+  contains:
+    pid:
+      description: The process, or a container's first process.
+      type: int
+    name:
+      description: Its name.
+      type: str
+    user:
+      description: Its account.
+      type: str
+    used_bytes:
+      description: What it held on the chosen devices, or null if that is unknown.
+      type: int
+    devices:
+      description: The ids of the chosen devices that it used or had open.
+      type: list
+      elements: str
+    owner:
+      description: Its unit, container, pod or job, as M(gpulease.core.gpu_info) gives it.
+      type: dict
+    container:
+      description: The name of its container, or null.
+      type: str
+    reason:
+      description: V(orphan), V(launcher), V(scope) or V(target).
+      type: str
+    why:
+      description: The reason, for a person.
+      type: str
+spared:
+  description:
+    - The holders that were left alone, with the keys of RV(cleared).
+    - The reasons whose memory is protected are V(protect), V(desktop), V(daemon), V(ancestor), V(lease), V(llm_server),
+      V(service), V(slurm), V(kubernetes) and V(ray).
+    - The others are V(terminal), V(supervised), V(nohup), V(container), V(other_user), V(spans), V(neighbour),
+      V(only_open), V(no_memory), V(not_needed), V(not_permitted), V(unconfirmed), V(unmatched) and V(mounted).
+  returned: always
+  type: list
+  elements: dict
+devices:
+  description: The chosen devices afterwards, as M(gpulease.core.gpu_info) gives them.
+  returned: always
+  type: list
+  elements: dict
+freed_bytes:
+  description: How much memory came back, or in check mode is expected to.
+  returned: always
+  type: int
+complete:
+  description: Whether every process could be seen.
+  returned: always
+  type: bool
+diagnostics:
+  description:
+    - After a failure, C(devices), C(holders), C(zombies), C(containers), C(vendor_tools) and C(gaps). Otherwise empty.
+    - Secrets in command lines are masked.
+  returned: always
+  type: dict
+summary:
+  description: A few lines for a person.
+  returned: always
+  type: str
+reason:
+  description:
+    - V(blocked), V(unkillable), V(unattributed_memory), V(not_enough_memory), V(probe_failed), V(engine_failed),
+      V(no_device), V(lease_lost) or V(bad_argument).
+  returned: failure
+  type: str
+host_fault:
+  description: Whether the host itself needs attention, such as a reboot.
+  returned: failure
+  type: bool
+unkillable:
+  description: The C(pid), C(name), C(state), C(ppid) and C(wchan) of each process that outlived SIGKILL.
+  returned: when RV(reason=unkillable)
+  type: list
+  elements: dict
+"""
+
+from typing import Any
+
+from ..module_utils._flows import clear
+from ..module_utils._flows.call import run_module
+
+SPEC: dict[str, dict[str, Any]] = {
+    "need": {"type": "raw"},
+    "max_used": {"type": "raw"},
+    "scope": {"type": "str", "default": "orphans", "choices": ["orphans", "user", "all"]},
+    "targets": {"type": "raw"},
+    "protect": {"type": "raw"},
+    "grace": {"type": "raw", "default": "60s"},
+    "timeout": {"type": "raw", "default": "30s"},
+    "remove_containers": {"type": "bool", "default": False},
+    "count_servers_as_free": {"type": "bool", "default": False},
+}
+
+
+def main() -> None:
+    run_module(clear.run, SPEC)
+
+
+if __name__ == "__main__":
+    main()
