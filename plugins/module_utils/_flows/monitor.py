@@ -14,10 +14,10 @@ from .._system import clock
 from .._system.errors import Failure, bad_argument
 from .._system.quantities import GIB, KIB, show_duration, show_size
 from . import options, tenancy
-from .call import Call
 
 if TYPE_CHECKING:
     from .._keeper import recorder as daemon  # noqa: F401  (named so that Ansible ships it)
+    from .call import Call  # only here, so that examples/ray can run this flow where there is no Ansible
 
 INTERVALS = (0.1, 3600.0)
 SIZES = (64 * KIB, GIB // 4)

@@ -6,7 +6,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._keeper import launch, policy
 from .._record import daemons
@@ -16,7 +16,9 @@ from .._system import clock
 from .._system.errors import Failure, bad_argument
 from .._system.text import listed
 from . import options
-from .call import Call
+
+if TYPE_CHECKING:  # examples/ray runs the monitor's flow where there is no Ansible
+    from .call import Call
 
 DEFAULT_IDLE_TIMEOUT = 3600.0
 # Ends the token of a caller who joined a lease that another had acquired.

@@ -1,0 +1,19 @@
+---
+# Says how many of the hosts that __monitor_counted know of are being recorded.
+- name: Say who is being recorded
+  ansible.builtin.debug:
+    msg: |-
+      {{ 'Would record' if ansible_check_mode else 'Recording' }} on {{ __monitor_good }} of {{ __monitor_all }} hosts.
+      {%- for node in __monitor_seen if node.value.problem %}
+
+      {{ node.key }} failed: {{ node.value.problem | trim }}
+      {%- endfor %}
+      {%- if __monitor_seen | length < __monitor_all | int %}
+
+      {{ __monitor_all | int - __monitor_seen | length }} never joined.
+      {%- endif %}
+  run_once: true  # noqa: run-once[task] (with the free strategy it only repeats)
+  vars:
+    __monitor_seen: "{{ __monitor_counted | map('extract', hostvars, '__monitor_nodes') | list | combine | dict2items }}"
+    __monitor_good: "{{ __monitor_seen | rejectattr('value.problem') | list | length }}"
+    __monitor_all: "{{ [__monitor_seen | length, __monitor_expected | default(0) | int] | max }}"

@@ -1,0 +1,29 @@
+---
+- name: Check the number of hosts
+  ansible.builtin.assert:
+    that: monitor_expect_hosts | string | trim is match('0*[1-9][0-9]*$')
+    fail_msg: "monitor_expect_hosts: '{{ monitor_expect_hosts }}' is not a whole number above zero."
+    quiet: true
+
+- name: Begin with the hosts that were there
+  ansible.builtin.set_fact:
+    __monitor_nodes: >-
+      {{ groups.all | map('extract', hostvars) | selectattr('__monitor_nodes', 'defined')
+         | map(attribute='__monitor_nodes') | list | combine }}
+
+- name: Follow the inventory
+  ansible.builtin.include_tasks: round.yml
+  when: __monitor_covered | length < monitor_expect_hosts | int
+
+- name: Count the hosts
+  ansible.builtin.import_tasks: count.yml
+  vars:
+    __monitor_counted: ["{{ inventory_hostname }}"]
+    __monitor_expected: "{{ monitor_expect_hosts }}"
+
+- name: Fail if a host was left out
+  ansible.builtin.fail:
+    msg: "{{ 'Not recorded: ' ~ __monitor_failed | join(', ') if __monitor_failed else 'No host joined.' }}"
+  when:
+    - __monitor_failed | length > 0 or __monitor_covered | length == 0
+    - monitor_strict == '' or monitor_strict | bool
