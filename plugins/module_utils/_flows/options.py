@@ -3,8 +3,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shlex
+from contextlib import suppress
 from typing import Any
 
 from .._system.errors import bad_argument
@@ -27,6 +29,7 @@ def text(value: object, option: str) -> str:
 
 def items(value: object, option: str) -> list[Any]:
     """A list; or one item, or one for each line, as a survey gives them. Commas are data."""
+    value = _decoded(value)
     if isinstance(value, str):
         value = [line.strip() for line in value.splitlines() if line.strip()]
     found = [] if value is None else list(value) if isinstance(value, (list, tuple)) else [value]
@@ -41,6 +44,7 @@ def texts(value: object, option: str) -> list[str]:
 
 def words(value: object, option: str) -> list[str]:
     """A list of arguments, or a string split as a shell would, with nothing expanded."""
+    value = _decoded(value)
     if isinstance(value, str):
         try:
             value = shlex.split(re.sub(r"(?<=\s)\\\r?\n", "", text(value, option)))
@@ -51,6 +55,7 @@ def words(value: object, option: str) -> list[str]:
 
 def variables(value: object, option: str) -> dict[str, str]:
     """A mapping, or NAME=value items. Errors never repeat a value, which may be secret."""
+    value = _decoded(value)
     if not isinstance(value, dict):
         pairs = [line.partition("=") for line in texts(value, option)]
         if not all(equals for _, equals, _ in pairs):
@@ -60,6 +65,14 @@ def variables(value: object, option: str) -> dict[str, str]:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.]*", str(name)):
             raise bad_argument(option, f"{name!r} is not a variable name.")
     return {str(name): text(setting, f"{option}.{name}") for name, setting in value.items()}
+
+
+def _decoded(value: object) -> object:
+    """`-e name=value` and surveys give a list or mapping as its JSON text."""
+    if isinstance(value, str) and re.match(r'\s*[\[{]\s*["\]}]', value):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
 
 
 def name(value: object, option: str) -> str:

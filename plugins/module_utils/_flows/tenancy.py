@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._keeper import launch, policy
 from .._record import daemons
-from .._record.lease import RECORD, Lease
+from .._record.lease import Lease
 from .._record.store import Store
 from .._system import clock
 from .._system.errors import Failure, bad_argument
@@ -37,6 +37,7 @@ class Tenancy:
             raise bad_argument("token", "it is empty. Pass the token that gpu_lease returned, or leave it out.")
         self.lease: Lease | None = None  # ours, once it is held
         self.others: list[Lease] = []
+        self.unreadable: list[Failure] = []
 
     @property
     def lease_id(self) -> str | None:
@@ -48,10 +49,18 @@ class Tenancy:
         key, wanted = ("id", self.lease_id) if self.token else ("name", self.name)
         self.lease = next((lease for lease in leases if lease.data[key] == wanted), None)
         self.others = [lease for lease in leases if lease is not self.lease]
+        self.unreadable = [failure for _name, failure in unreadable]
         for name, failure in unreadable:
             if name == self.name and not self.lease:
                 raise failure
             self.call.warnings.append(failure.msg)
+
+    def reopen(self) -> None:
+        """Finish a release of our lease that is due, so that its name is free again."""
+        if self.lease and not self.call.check_mode and (why := policy.reason_to_release(self.lease, clock.now())):
+            with suppress(Failure):  # require_open names what is stuck
+                self.release(self.lease, why)
+        self.require_open()
 
     def require_open(self) -> None:
         if self.token and (not self.lease or self.lease.closing):
@@ -109,6 +118,11 @@ class Tenancy:
     def folder_of_token(self) -> str | None:
         return next((folder for folder in self.store.folders() if folder.endswith(f".{self.lease_id}")), None)
 
+    def latest_folder(self) -> str | None:
+        """Of the last lease with our name."""
+        named = [path for path in self.store.folders() if os.path.basename(path).rpartition(".")[0] == self.name]
+        return max(named, key=os.path.getmtime, default=None)
+
     def release(self, lease: Lease, why: str) -> dict[str, Any]:
         from .._keeper.release import release
 
@@ -126,35 +140,36 @@ def enter(call: Call, *, must_be_open: bool = True) -> Iterator[Tenancy]:
     if call.check_mode:
         tenancy.read()
         if must_be_open:
-            tenancy.require_open()
+            tenancy.reopen()
         yield tenancy
         return
     with tenancy.store.locked():
         tenancy.read()
-        _catch_up(tenancy, must_be_open)
+        _catch_up(tenancy)
         if must_be_open:
-            tenancy.require_open()
+            tenancy.reopen()
         try:
             yield tenancy
         finally:
             _leave(tenancy)
 
 
-def _catch_up(tenancy: Tenancy, ours_too: bool) -> None:
+def _catch_up(tenancy: Tenancy) -> None:
     """Do what a dead keeper, or one that is waiting for the lock, would have done."""
-    for lease in [*tenancy.others, *filter(None, [tenancy.lease])]:
-        ours = tenancy.lease is not None and lease.id == tenancy.lease.id
-        kept = daemons.running(lease.folder, "keeper")
-        try:
-            why = policy.reason_to_release(lease, clock.now())
-            # A lease that is stuck has its keeper to retry it, and must not slow down calls about other leases.
-            if why and (ours_too if ours else not (kept and lease.closing)):
+    for lease in tenancy.others:
+        why = policy.reason_to_release(lease, clock.now())
+        # A lease that is stuck has its keeper to retry it, and must not slow down calls about other leases.
+        if why and not (lease.closing and daemons.running(lease.folder, "keeper")):
+            try:
                 tenancy.release(lease, why)
-        except Failure as failure:
-            tenancy.call.warnings.append(failure.msg)
-        if not kept and os.path.exists(lease.path(RECORD)):
-            with suppress(Failure):
+            except Failure as failure:
+                tenancy.call.warnings.append(failure.msg)
+    for lease in [*tenancy.others, *filter(None, [tenancy.lease])]:
+        if not daemons.running(lease.folder, "keeper"):
+            try:
                 launch.start_keeper(lease)
+            except Failure as failure:
+                tenancy.call.warnings.append(failure.msg)
 
 
 def _leave(tenancy: Tenancy) -> None:

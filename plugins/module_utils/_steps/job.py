@@ -27,7 +27,6 @@ def path(folder: str, job_id: str, suffix: str) -> str:
 def start(lease: Lease, step: Step, spec: dict[str, Any], code_folder: str) -> None:
     """Write the step, start the runner, and wait until it has started the job or failed to."""
     job_id = step["id"]
-    lease.mark("job_started")
     lease.add(step)
     try:
         files.write_slot(path(lease.folder, job_id, "status"), {"name": step["label"]})
@@ -40,6 +39,12 @@ def start(lease: Lease, step: Step, spec: dict[str, Any], code_folder: str) -> N
         from . import hold
 
         hold.make_way(lease, step)
+    if lease.steps("recorder"):
+        from . import recorder
+
+        recorder.sample_now(lease)
+    lease.mark("job_started")
+    lease.save_if_possible()
     daemons.launch(lease, f"gpulease-job-{job_id}.service", daemons.command(lease, code_folder, "runner", job_id))
     if not clock.wait_for(
         lambda: _status(lease.folder, job_id).get("started_time"), daemons.START_TIMEOUT, slowest=0.01
@@ -51,6 +56,16 @@ def beat(folder: str, job_id: str) -> None:
     """Tell the runner that a controller is still waiting."""
     with suppress(OSError):
         files.write_slot(path(folder, job_id, "beat"), {"at": clock.now()})
+
+
+def collect(folder: str, job_id: str) -> None:
+    """Note that a caller has been told how the job ended."""
+    with suppress(OSError):
+        files.overwrite(path(folder, job_id, "seen"), b"")
+
+
+def collected(folder: str, job_id: str) -> bool:
+    return os.path.exists(path(folder, job_id, "seen"))
 
 
 def state(folder: str, job_id: str) -> dict[str, Any]:

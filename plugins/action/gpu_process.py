@@ -1,0 +1,10 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Print the job's log while gpu_process waits."""
+
+from __future__ import annotations
+
+from ..plugin_utils._live import JobAction
+
+
+class ActionModule(JobAction):
+    MODULE = "gpulease.core.gpu_process"

@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Documentation of the options that gpu_process and gpu_container share. Private to this collection."""
+
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+attributes:
+  check_mode:
+    description: Makes every check, and says what it would run.
+    support: full
+  diff_mode:
+    description: Prints the summary.
+    support: full
+options:
+  state:
+    description:
+      - V(prepared) checks all that can be checked, and pulls the image. It needs no lease.
+      - V(started) starts the job, and returns once O(ready) holds.
+      - V(finished) starts the job, prints its log as it grows, and fails with C(job_failed) unless it exits with 0.
+      - With either, a running job with the same spec is attached to. V(finished) also returns the result of one that
+        ended before anyone waited for it.
+      - V(absent) stops the lease's job.
+    type: str
+    default: finished
+    choices: [prepared, started, finished, absent]
+  name:
+    description: The job's name, and its container's. The default comes from the lease's name.
+    type: str
+  command:
+    description: A list, or a string that is split as a shell would split it. No shell runs, and nothing is expanded.
+    type: raw
+  chdir:
+    description: The absolute path of the working folder. The default is the home, or the image's own.
+    type: str
+  env:
+    description:
+      - Variables for the job, as a mapping or as C(NAME=value) lines. Quote values such as V(3.10) and V(true).
+      - The job inherits little else. C(PYTHONUNBUFFERED) is set, so that its lines appear at once.
+    type: raw
+  secret_env:
+    description: Like O(env), but kept out of command lines and results. Values of 4 characters or more are masked in the log.
+    type: raw
+  ready:
+    description:
+      - For V(started). An HTTP URL that must answer with a status below 400 from the host,
+        or a command that must succeed beside the job.
+    type: raw
+  ready_timeout:
+    description: How long to wait for O(ready). A job that exits fails the task at once.
+    type: raw
+    default: 10m
+  recreate:
+    description: Replace the lease's running job if its spec differs. Without this, that is C(busy).
+    type: bool
+    default: false
+  max_time:
+    description: Stop the job after this long, and release the lease.
+    type: raw
+  grace:
+    description: The time between SIGTERM and SIGKILL when the job is stopped.
+    type: raw
+    default: 60s
+  on_disconnect:
+    description: What becomes of the job when no controller has waited for it for O(disconnect_timeout).
+    type: str
+    default: continue
+    choices: [continue, stop]
+  disconnect_timeout:
+    description: See O(on_disconnect). A waiting task also tries for this long to get a lost connection back.
+    type: raw
+    default: 60s
+  release_on_exit:
+    description: Have the host release the lease as soon as the job exits.
+    type: bool
+    default: false
+  job_id:
+    description: Only watch, or with V(absent) stop, the job with this id. Its spec is then not needed.
+    type: str
+  wait:
+    description: For V(finished). Return after this long even if the job is still running.
+    type: raw
+  log_cursor:
+    description: Print the log from here on. Pass what an earlier task with O(wait) returned.
+    type: str
+notes:
+  - The job belongs to the host. It goes on when the controller goes away, and its log and exit code outlive it.
+  - A lease runs one job at a time.
+"""

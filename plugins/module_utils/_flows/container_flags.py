@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The options that give a container its devices, for each vendor and engine."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .._probe.model import Device
+from .._system import commands, files
+from .._system.engines import Engine
+from .._system.errors import Failure
+
+_CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+_NVIDIA_HOOKS = ("nvidia-container-runtime-hook", "nvidia-container-toolkit")
+_ASCEND_DRIVER = (
+    "/usr/local/dcmi",
+    "/usr/local/bin/npu-smi",
+    "/usr/local/sbin/npu-smi",
+    "/usr/local/Ascend/driver",
+    "/etc/ascend_install.info",
+    "/etc/hccn.conf",
+)
+_ASCEND_LOGS = ("/var/log/npu",)
+
+
+class Host(NamedTuple):
+    """What the flags depend on."""
+
+    engine: str
+    rootless: bool = False
+    selinux: bool = False
+    nvidia_hook: bool = False
+    cdi_names: frozenset[str] = frozenset()  # of nvidia.com/gpu
+    node_groups: Mapping[str, int] = {}
+    paths: frozenset[str] = frozenset()  # those of Ascend's that exist
+
+
+def inspect_host(engine: Engine, devices: list[Device]) -> Host:
+    nodes = [node for device in devices for node in (*device.nodes, *device.shared_nodes) if os.path.exists(node)]
+    specs = (files.read_text(f"{folder}/{name}") or "" for folder in _CDI_FOLDERS for name in files.list_folder(folder))
+    names = (re.findall(r"""\bname["']?\s*:\s*["']?([\w:.-]+)""", spec) for spec in specs if "nvidia.com/gpu" in spec)
+    return Host(
+        engine=engine.name,
+        rootless=engine.name == "podman" and os.geteuid() != 0,
+        selinux=os.path.exists("/sys/fs/selinux/enforce"),
+        nvidia_hook=any(map(commands.which, _NVIDIA_HOOKS)),
+        cdi_names=frozenset(name for found in names for name in found),
+        node_groups={node: os.stat(node).st_gid for node in nodes},
+        paths=frozenset(filter(os.path.exists, _ASCEND_DRIVER + _ASCEND_LOGS)),
+    )
+
+
+def device_flags(devices: list[Device], host: Host) -> list[str]:
+    nvidia = [device for device in devices if device.vendor == "nvidia"]
+    others = [device for device in devices if device.vendor not in ("nvidia", "cpu")]
+    vendors = {device.vendor for device in devices}
+    nodes = list(dict.fromkeys(node for device in others for node in (*device.nodes, *device.shared_nodes)))
+    # CUDA images ask for every card by this variable, which a default nvidia runtime obeys.
+    flags = _nvidia(nvidia, host) if nvidia else ["--env=NVIDIA_VISIBLE_DEVICES=void"]
+    flags += [f"--device={node}" for node in nodes]
+    groups = sorted({host.node_groups.get(node, 0) for node in nodes} - {0})
+    if groups:  # by number, since names are looked up in the image
+        flags += ["--group-add=keep-groups"] if host.rootless else [f"--group-add={group}" for group in groups]
+    if "amd" in vendors:
+        flags.append("--security-opt=seccomp=unconfined")
+    if "ascend" in vendors:
+        flags += [f"--volume={path}:{path}:ro" for path in _ASCEND_DRIVER if path in host.paths]
+        flags += [f"--volume={path}:{path}" for path in _ASCEND_LOGS if path in host.paths]
+    if host.selinux and vendors != {"cpu"}:
+        flags.append("--security-opt=label=disable")
+    return flags
+
+
+def _nvidia(devices: list[Device], host: Host) -> list[str]:
+    if host.engine == "docker" and host.nvidia_hook:
+        # docker reads the value as CSV, so a list needs quotes of its own.
+        return ["--gpus", '"device=' + ",".join(device.id for device in devices) + '"']
+    flags = []
+    for device in devices:
+        # A MIG instance's index here is not its index in the spec.
+        names = [device.id] if device.id.startswith("MIG-") else [device.id, str(device.index)]
+        name = next((name for name in names if name in host.cdi_names), None)
+        if name is None:
+            advice = (
+                "Install the NVIDIA Container Toolkit, and run: nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
+            )
+            raise Failure("engine_failed", f"{host.engine} has no way to pass on {device.label}. {advice}")
+        flags.append(f"--device=nvidia.com/gpu={name}")
+    return flags

@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Choose devices on a shared host, preferring those that disturb nobody."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from .._probe.model import Device, Holder, Snapshot
+from .._system.errors import Failure, bad_argument
+from .._system.quantities import Size, parse_size, show_size
+from .._system.text import listed
+from . import options
+
+# With no amount asked for, a device counts as unused up to this share, which leaves room for a desktop.
+_UNUSED_SHARE = 0.05
+_ALONE, _BESIDE_OTHERS, _AFTER_PAUSING = range(3)
+
+
+class Wish(NamedTuple):
+    count: int  # type: ignore[assignment]
+    free: Size | None
+
+    def __str__(self) -> str:
+        devices = f"{self.count} device{'s' * (self.count != 1)}"
+        return f"{devices} with {self.free} free" if self.free else f"{devices} that nobody uses"
+
+
+def parse(value: object) -> Wish | None:
+    if options.blank(value):
+        return None
+    fields = value if isinstance(value, dict) else {"count": value}
+    count = str(fields.get("count", 1)).strip()
+    if set(fields) - {"count", "free"} or not count.isdecimal() or not 0 < int(count) <= options.MOST_ITEMS:
+        raise bad_argument("pick", f"{value!r} is not a count, nor like {{count: 2, free: 40GiB}}.")
+    return Wish(int(count), None if options.blank(fields.get("free")) else parse_size(fields["free"], "pick.free"))
+
+
+def pausable(holder: Holder) -> bool:
+    from .._servers.recognise import server_of
+
+    return bool(holder.identity and os.geteuid() in (0, holder.uid, holder.owner.uid) and server_of(holder.pid))
+
+
+def choose(wish: Wish, seen: Snapshot, claimed: Mapping[str, str], can_pause: Callable[[Holder], bool]) -> list[Device]:
+    """`claimed` names the lease that has each taken device. A job cannot span vendors, so neither does the choice."""
+    fitting = [d for d in seen.devices if not wish.free or (d.total_bytes or 0) >= wish.free.of(d.total_bytes or 0)]
+    if all(len(group) < wish.count for group in _by_vendor(fitting)):
+        sizes = listed(f"{device.index}: {show_size(device.total_bytes)}" for device in seen.devices)
+        raise Failure("no_device", f"This host can never offer {wish}. It has {sizes}.")
+    ranks = {d.id: rank for d in fitting if d.id not in claimed and (rank := _rank(wish, seen, d, can_pause))}
+    ranked = sorted((device for device in fitting if device.id in ranks), key=lambda device: ranks[device.id])
+    choices = [group[: wish.count] for group in _by_vendor(ranked) if len(group) >= wish.count]
+    if choices:
+        return sorted(min(choices, key=lambda group: ranks[group[-1].id]), key=lambda device: device.index or 0)
+    obstacles = listed(_obstacle(seen, device, claimed) for device in fitting if device.id not in ranks)
+    raise Failure("busy", f"Wanted {wish}, and found {len(ranked)}: {obstacles}.")
+
+
+def _by_vendor(devices: Collection[Device]) -> list[list[Device]]:
+    return [[d for d in devices if d.vendor == vendor] for vendor in dict.fromkeys(d.vendor for d in devices)]
+
+
+def _rank(wish: Wish, seen: Snapshot, device: Device, can_pause: Callable[[Holder], bool]) -> tuple[int, int] | None:
+    """Lower is better; None if the device will not do."""
+    if device.total_bytes is None or device.free_bytes is None or device.used_bytes is None:
+        return None
+    users, busy = seen.users_of(device.id), device.used_bytes - device.idle_bytes
+    slack = int(device.total_bytes * _UNUSED_SHARE)
+    short = wish.free.of(device.total_bytes) - device.free_bytes if wish.free else busy - slack
+    if short <= 0:
+        return (_BESIDE_OTHERS if users or busy > slack else _ALONE), -device.free_bytes
+    servers = sum(holder.bytes_on([device.id]) for holder in users if can_pause(holder))
+    return (_AFTER_PAUSING, short) if servers >= short else None
+
+
+def _obstacle(seen: Snapshot, device: Device, claimed: Mapping[str, str]) -> str:
+    if device.id in claimed:
+        return f"device {device.index} is in the lease {claimed[device.id]!r}"
+    users = "".join(f" beside {holder.describe([device.id])}" for holder in seen.users_of(device.id)[:1])
+    return f"device {device.index} has {show_size(device.free_bytes)} free{users}"

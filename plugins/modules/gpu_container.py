@@ -1,0 +1,138 @@
+#!/usr/bin/python
+# SPDX-License-Identifier: GPL-3.0-or-later
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Run a job or a service in a container."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_container
+short_description: Run a job or a service in a container with the lease's devices
+version_added: 0.1.0
+description:
+  - Runs an image under podman or docker, with the options that NVIDIA, AMD, Ascend and Intel devices need.
+  - The container sees only the chosen devices, keeps its lease alive while it runs, and is removed when it ends.
+  - Containers that this collection did not start are never touched.
+author: gpulease contributors (@gpulease)
+extends_documentation_fragment:
+  - gpulease.core._common
+  - gpulease.core._job
+options:
+  image:
+    description: The image. Required, except with O(state=absent) or O(job_id).
+    type: str
+  engine:
+    description: V(auto) takes an engine that has the image, else the first of podman and docker that answers.
+    type: str
+    default: auto
+    choices: [auto, podman, docker]
+  pull:
+    description: When to pull the image.
+    type: str
+    default: missing
+    choices: [missing, always, never]
+  volumes:
+    description: Mounts like V(/data:/data:ro), as a list or one for each line. A path on the host must exist.
+    type: raw
+  network:
+    description: The network, such as V(host).
+    type: str
+  ipc:
+    description: The IPC namespace. On AMD the default is V(host), unless O(shm_size) is set.
+    type: str
+  shm_size:
+    description: The size of C(/dev/shm). The default is half of the host's memory.
+    type: raw
+  privileged:
+    description: Run it privileged. It can then reach every device.
+    type: bool
+    default: false
+  extra_args:
+    description: More options for the engine's C(run), as a list or a string.
+    type: raw
+seealso:
+  - module: gpulease.core.gpu_process
+"""
+
+EXAMPLES = r"""
+- name: Train, and print the log while waiting
+  gpulease.core.gpu_container:
+    image: registry.example.org/trainer:1.4
+    command: python train.py --epochs 3
+    volumes:
+      - /srv/data:/data:ro
+
+- name: Serve a model on two NPUs, replacing last week's
+  gpulease.core.gpu_container:
+    state: started
+    lease: serve
+    devices: 0-1
+    image: registry.example.org/server:2.0
+    network: host
+    shm_size: 64GiB
+    ready: http://localhost:8000/health
+    recreate: true
+"""
+
+RETURN = r"""
+exit_code:
+  description: The exit code; 128 plus the number for a signal. Null while it runs, or if the job was lost.
+  returned: always
+  type: int
+running:
+  description: Whether the job still runs.
+  returned: always
+  type: bool
+stopped_by:
+  description: V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.
+  returned: once started
+  type: str
+duration_seconds:
+  description: How long it ran, or has run so far.
+  returned: once started
+  type: float
+log_path:
+  description: The log on the host. It holds the last 32 MiB at most, and a file beside it the 32 MiB before.
+  returned: always
+  type: str
+log_tail:
+  description: The last 20 lines of the log.
+  returned: always
+  type: list
+  elements: str
+log_cursor:
+  description: How far the log has been printed. See O(log_cursor).
+  returned: with O(state=finished)
+  type: str
+job_id:
+  description: The id of this run. See O(job_id).
+  returned: always
+  type: str
+job:
+  description: The same for every run of the same spec. See O(gpulease.core.gpu_lease#module:job).
+  returned: when given a spec
+  type: str
+attached:
+  description: Whether the job was running already.
+  returned: when given a spec to start
+  type: bool
+engine:
+  description: The container engine, if there is one.
+  returned: when given a spec
+  type: str
+summary:
+  description: A few lines for a person.
+  returned: always
+  type: str
+"""
+
+from ..module_utils._flows import container, job, job_spec
+from ..module_utils._flows.call import run_module
+
+
+def main() -> None:
+    run_module(lambda call: job.run(call, container.Container), {**job_spec.SPEC, **container.SPEC})
+
+
+if __name__ == "__main__":
+    main()
