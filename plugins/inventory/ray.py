@@ -105,7 +105,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
         inventory.add_group(GROUP)
         named = set()
         for node in sorted(filter(_live_with_gpus, nodes), key=lambda node: node.get("start_time_ms") or 0):
-            address, node_id = node.get("node_ip"), node.get("node_id")
+            address, node_id = node.get("node_ip", ""), node.get("node_id", "")
             if not _plain(address) or not _plain(node_id):
                 self.display.warning(f"Left out the Ray node {printable(str(node_id), 60)}: it has no usable address.")
                 continue

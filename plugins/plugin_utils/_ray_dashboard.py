@@ -23,7 +23,7 @@ class DashboardError(Exception):
 
 class Dashboard:
     def __init__(self, url: str, find_token: Callable[[], str], timeout: float, ca_path: str | None) -> None:
-        if not re.fullmatch(r"(https?://)?[^\s@/?#]+(/[^\s?#]*)?", url):
+        if not re.fullmatch(r"(https?://)?[^\s@/?#]+(/[^\s@?#]*)?", url):
             raise DashboardError("url: give the dashboard's address with no password, like http://head:8265.")
         self._url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._find_token = find_token

@@ -46,10 +46,10 @@ function path(values, top, filled) {
   return text;
 }
 
-function band(run, kind, from, to, y, height) {
+function band(run, kind, from, to, y, height, least) {
   if (to < run.start || from > run.end) return "";
   const x = (time) => Math.min(WIDTH, Math.max(0, ((time - run.start) / (run.end - run.start)) * WIDTH));
-  const width = Math.max(x(to) - x(from), 8); // a restore of seconds must show in a day
+  const width = Math.max(x(to) - x(from), least); // a restore of seconds must show in a day
   return `<rect class="${kind}" x="${Math.min(x(from), WIDTH - width)}" width="${width}" y="${y}" height="${height}"/>`;
 }
 
@@ -60,9 +60,9 @@ function chart(run, device, spec) {
   const top = spec.top(Math.max(...known), device) || 1;
   const times = ticks(run);
   const grid = times.map((tick) => `M${tick.share * WIDTH},${TOP}V${HEIGHT}`).join("");
-  const marks = device.phases.map(([kind, from, to]) =>
-    band(run, kind, from, to, LANES[kind], 4) + (kind === "pause" ? "" : band(run, `${kind} wash`, from, to, TOP, HEIGHT)));
-  const gaps = device.gaps.map(([from, to]) => band(run, "gap wash", from, to, TOP, HEIGHT));
+  const marks = device.phases.map(([kind, from, to]) => band(run, kind, from, to, LANES[kind], 4, 12) +
+    [from, to].map((time) => band(run, `${kind} edge`, time, time, LANES[kind], HEIGHT, 4)).join(""));
+  const gaps = device.gaps.map(([from, to]) => band(run, "gap", from, to, TOP, HEIGHT, 2));
   return `<figure><figcaption><span>${spec.name}</span><span>0 to ${spec.show(top)}</span></figcaption>
     <svg viewBox="0 0 ${WIDTH} ${HEIGHT}" preserveAspectRatio="none" style="color: var(--${spec.colour})"
       role="img" aria-label="${spec.name}">

@@ -120,7 +120,7 @@ def _table(runs: list[Run]) -> str:
         f'<span><i class="{key}"></i>{name}</span>'
         for key, name in (("pause", "Pause"), ("job", "Job"), ("restore", "Restore"), ("gap", "No samples"))
     )
-    note = "Idle is utilisation below 5%. Solid lines are means for utilisation and power, and peaks otherwise."
+    note = "Idle is utilisation below 5%. Lines are means for utilisation and power, and peaks otherwise."
     table = f'<div class="fleet"><table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>'
     return f'{table}<p class="legend">{legend}<small>{note}</small></p>' if runs else ""
 

@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Simulated recordings, written and reduced by the product's own code, and a browser to open reports in."""
+
+import math
+import os
+import random
+import shutil
+import subprocess
+import tempfile
+
+from ansible_collections.gpulease.core.plugins.module_utils._record import usage, usage_series, usage_summary
+
+GIB = 1 << 30
+START = 1799053200  # 2027-01-04 09:00 UTC
+
+
+def borrow_events(seconds):
+    moments = {
+        "acquired": 0.2,
+        "paused": 0.2,
+        "job_started": 0.22,
+        "job_ended": 0.78,
+        "release": 0.78,
+        "restored": 0.82,
+    }
+    return [{"event": name, "time": START + share * seconds} for name, share in moments.items()]
+
+
+def rows(host, devices, seconds, step, *, busy=90, gap=(0, 0), name="NVIDIA H100 80GB HBM3"):
+    """A server that answers now and then, paused for a job that writes checkpoints."""
+    chance = random.Random(host)
+    labels = [usage.label(host, index, f"GPU-{index}", name, 80 * GIB) for index in range(devices)]
+    for count in range(1, int(seconds / step) + 1):
+        share = count * step / seconds
+        for index, label in enumerate(labels if not gap[0] < share < gap[1] else []):
+            if 0.22 < share <= 0.78:
+                load = 2 if share % 0.12 < 0.006 else min(100, busy + chance.gauss(0, 4))
+                used = min(38, 20 + (share - 0.22) * 900) * GIB
+            elif 0.2 < share <= 0.82:
+                load, used = 0, max(0, share - 0.79) / 0.03 * 62 * GIB
+            else:
+                load, used = chance.uniform(20, 60) * (math.sin(share * 90 + index) > 0.8), 62 * GIB
+            idle, power, heat = step * (load < 5), 70 + 5.5 * load, 34 + 0.42 * load
+            yield usage.Row(START + count * step, label, step, idle, load, load, load / 3, int(used), power, heat)
+
+
+def run_of(host, samples, events=()):
+    """What gpu_usage_info returns for these rows."""
+    samples = list(samples)
+    summary = usage_summary.summarise(samples)
+    lease = {"name": "train", "devices": [device["id"] for device in summary["usage"]], "events": list(events)}
+    where = {"host": host, "lease": "gpu_monitor.default", "path": f"/{host}.csv", "usage_path": f"/{host}.csv"}
+    return {**where, "usage_covers": "run", **summary, **usage_series.reduce(lambda: samples, 360), "leases": [lease]}
+
+
+def chromium(page, *flags):
+    """Open a file in headless Chromium, which can resolve no name. Returns its output."""
+    quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    quiet += " --disable-component-update --disable-sync --hide-scrollbars --enable-logging=stderr"
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        argv = [shutil.which("chromium"), *quiet.split(), "--host-resolver-rules=MAP * ~NOTFOUND"]
+        argv += [f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0), *flags, page.as_uri()]
+        return subprocess.run(argv, capture_output=True, text=True, timeout=120, check=True)
