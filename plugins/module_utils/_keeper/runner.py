@@ -35,6 +35,7 @@ def main(folder: str, job_id: str) -> None:
         spec = json.load(file)
     files.remove(path(folder, job_id, "spec"))  # it holds the secrets
     Runner(folder, job_id, spec, signals).run()
+    poke(folder, "hold")  # first: every moment that the memory is free, someone else can take it
     poke(folder, "keeper")
     if not daemons.running(folder, "keeper") and (lease := load(folder)):
         from .launch import start_keeper

@@ -98,14 +98,14 @@ class Doorbell:
 
     def __init__(self, folder: str, daemon: str) -> None:
         path = os.path.join(folder, f"{daemon}.wake")
-        self._pipes = []
+        self.pipes = []
         with suppress(OSError):
             os.mkfifo(path, 0o600)
         with suppress(OSError):  # without it, the daemon only reacts later
-            self._pipes.append(os.open(path, os.O_RDWR | os.O_NONBLOCK))
+            self.pipes.append(os.open(path, os.O_RDWR | os.O_NONBLOCK))
 
     def wait(self, timeout: float) -> bool:
-        ready = select.select(self._pipes, [], [], max(0.0, timeout))[0]
+        ready = select.select(self.pipes, [], [], max(0.0, timeout))[0]
         for pipe in ready:
             os.read(pipe, 4096)
         return bool(ready)

@@ -1,0 +1,187 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A hold's daemon: follows the record, and passes its orders to one worker for each device."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from .._record import daemons
+from .._record.lease import Lease, Step, load, poke
+from .._steps import hold
+from .._system import clock, files, processes
+from .._system.errors import Failure
+
+if TYPE_CHECKING:
+    from . import holder_worker  # noqa: F401  (named so that Ansible ships it)
+
+TICK = 1.0
+_EXIT_WAIT = 10.0
+_ALL = 1 << 62
+# A worker has its own deadline, in case this process is stuck.
+_WORKER_OVERTIME = 2.0
+
+
+def main(folder: str, hold_id: str) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit())
+    if not daemons.become(folder, f"hold-{hold_id}") or not daemons.wanted(folder, hold_id):
+        return
+    holder = Holder(folder, hold_id)
+    try:
+        holder.run()
+    finally:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        dismiss(list(holder.workers.values()))
+        poke(folder, "keeper")
+
+
+class Worker:
+    """A process for each device: CUDA shows a process only one MIG instance, and only an exit frees everything."""
+
+    def __init__(self, goal: dict[str, Any]) -> None:
+        self.report: dict[str, Any] = {"revision": None, "held": 0, "bound": False}
+        self.order: tuple[object, ...] = ()
+        self.serial = self.revision = 0
+        self.attempt = goal["attempt"]
+        self.active = self.answered = False
+        self.unread, self.last_words = b"", b""
+        source = files.read_text(os.path.join(os.path.dirname(__file__), "holder_worker.py")) or ""
+        (their_input, self.input), (self.output, their_output) = os.pipe(), os.pipe()
+        plumbing = [(os.POSIX_SPAWN_DUP2, *pair) for pair in ((their_input, 0), (their_output, 1), (their_output, 2))]
+        self.identity = None
+        try:
+            env = {**goal["env"], hold.SOURCE: source}
+            self.identity = processes.identify(
+                os.posix_spawn(goal["argv"][0], goal["argv"], env, file_actions=plumbing)
+            )
+        except OSError as error:
+            self.last_words = str(error).encode(errors="replace")
+        os.close(their_input)
+        os.close(their_output)
+
+    @property
+    def failed(self) -> bool:
+        return "error" in self.report
+
+    def tell(self, revision: int, amounts: tuple[int, ...], deadline: float | None, title: str) -> None:
+        if self.order != (revision, amounts, deadline):
+            self.order, self.revision, self.serial = (revision, amounts, deadline), revision, self.serial + 1
+            self.active, self.answered = amounts[0] >= 0, False
+            seconds = "inf" if deadline is None else deadline - clock.now() + _WORKER_OVERTIME
+            with suppress(OSError):  # its output tells why it has gone
+                os.write(self.input, os.fsencode(" ".join(map(str, (self.serial, *amounts, seconds, title))) + "\n"))
+
+    def listen(self) -> None:
+        data = os.read(self.output, 1 << 16)
+        *lines, rest = (self.unread + (data or b"\n")).split(b"\n")
+        self.unread = rest[-4096:]
+        for line in filter(bytes.strip, lines):
+            words = line.decode(errors="replace").split(" ", 3)
+            if words[0] != "@hold" or len(words) < 4:
+                self.last_words = (self.last_words + b" " + line.strip())[-400:]
+            elif words[1] == "error":
+                self._fail(words[2], words[3])
+            elif words[1] == str(self.serial):
+                self.answered = True
+                self.report.update(revision=self.revision, held=int(words[2]), bound=words[3].strip() == "1")
+        if not data and not self.failed:
+            self._fail("hold_failed", self.last_words.decode(errors="replace").strip() or "its process was killed")
+
+    def _fail(self, reason: str, text: str) -> None:
+        self.report.update(revision=self.revision, held=0, bound=False, error=[reason, text])
+
+
+def dismiss(workers: list[Worker]) -> None:
+    for worker in workers:
+        os.close(worker.input)
+    left = [worker.identity for worker in workers if worker.identity]
+    if not clock.wait_for(lambda: not any(map(processes.alive, left)), _EXIT_WAIT, slowest=0.005):
+        processes.terminate(left, grace=0, kill_wait=2)
+    for worker in workers:
+        os.close(worker.output)
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            continue
+
+
+class Holder:
+    def __init__(self, folder: str, hold_id: str) -> None:
+        self.folder, self.id = folder, hold_id
+        self.workers: dict[str, Worker] = {}
+        self.lent: list[str] = []
+        self.jobless_since: float | None = None
+        self.written: dict[str, Any] = {}
+
+    def run(self) -> None:
+        bell, lease = daemons.Doorbell(self.folder, hold.BELL), None
+        while True:
+            with suppress(Failure):  # the last order stands while the record cannot be read
+                lease = load(self.folder)
+            step = next((step for step in lease.steps("hold") if step["id"] == self.id), None) if lease else None
+            if not lease or not step or lease.closing or step.get("stopping"):
+                return
+            deadline = self._deadline(lease, step)
+            if deadline is not None and clock.now() >= deadline:
+                return
+            self._follow(lease, step, deadline)
+            self._write_status(step)
+            listening = {worker.output: worker for worker in self.workers.values() if not worker.failed}
+            if not listening and not self.lent:
+                return
+            pause = TICK if deadline is None else max(0, min(TICK, deadline - clock.now()))
+            for pipe in select.select([*listening, *bell.pipes], [], [], pause)[0]:
+                if pipe in listening:
+                    listening[pipe].listen()
+            bell.wait(0)
+
+    def _deadline(self, lease: Lease, step: Step) -> float | None:
+        """The clock of an `after_job` hold stands during a job. The keeper restarts it, but may be dead."""
+        if step["expires"] is not None or any(
+            daemons.running(self.folder, f"job-{s['id']}") for s in lease.steps("job")
+        ):
+            self.jobless_since = None
+            return step["expires"]  # type: ignore[no-any-return]
+        self.jobless_since = self.jobless_since or clock.now()
+        about_to_start = hold.ANSWER_TIMEOUT if hold.lent(lease, step) else 0
+        return self.jobless_since + about_to_start + max(float(step["ttl"]), 5 * TICK)
+
+    def _follow(self, lease: Lease, step: Step, deadline: float | None) -> None:
+        goals, lent = step["goals"], hold.lent(lease, step)
+
+        def stays(key: str, worker: Worker) -> bool:
+            if worker.failed:  # someone who kills a worker means it, so only a new call replaces it
+                return key in goals and worker.attempt == goals[key]["attempt"]
+            return key in goals and not (key in lent and worker.active)
+
+        dismiss([self.workers.pop(key) for key, worker in list(self.workers.items()) if not stays(key, worker)])
+        self.lent = lent
+        until = "its job has ended" if deadline is None else clock.stamp(deadline)
+        title = f"gpulease hold: lease {lease.name}, owner {lease.data['owner']}, until {until}"
+        for key, goal in goals.items():
+            if key not in self.workers and (key not in lent or goal["stands_by"]):
+                self.workers[key] = Worker(goal)
+            if key in self.workers:
+                wanted = -1 if key in lent else _ALL if goal["bytes"] is None else goal["bytes"]
+                self.workers[key].attempt = goal["attempt"]
+                self.workers[key].tell(step["revision"], (wanted, goal["keep_free"], goal["reserve"]), deadline, title)
+
+    def _write_status(self, step: Step) -> None:
+        devices = {}
+        for key, goal in step["goals"].items():
+            worker = self.workers.get(key)
+            report: dict[str, Any] = {**worker.report, "identity": worker.identity} if worker else {"held": 0}
+            if not worker or worker.failed or key in self.lent:
+                report["revision"] = step["revision"]
+            elif worker.answered:
+                report["short"] = report["held"] < (goal["bytes"] or 0) - hold.SLACK
+            devices[key] = {**report, "lent": key in self.lent}
+        if devices != self.written:
+            with suppress(OSError):
+                files.write_slot(hold.status_path(self.folder, step), {"devices": devices})
+                self.written = devices

@@ -1,0 +1,144 @@
+#!/usr/bin/python
+# SPDX-License-Identifier: GPL-3.0-or-later
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Hold device memory for a limited time."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_hold
+short_description: Hold device memory for a limited time
+version_added: 0.1.0
+description:
+  - Allocates and touches device memory through the CUDA driver, HIP or AscendCL, and returns once it is held.
+    It needs neither root nor a framework, and fakes no activity.
+  - The hold shows in C(ps) and M(gpulease.core.gpu_info) with its lease, owner and expiry. It always expires.
+  - It makes way for each job of its lease, and takes the memory back when the job exits.
+  - The same call again only moves the expiry, and is not reported as a change. Another amount resizes the hold
+    without letting go. Devices that a call does not name keep what they have.
+author: gpulease contributors (@gpulease)
+extends_documentation_fragment:
+  - gpulease.core._common
+attributes:
+  check_mode:
+    description: Makes every check that needs no allocation, and says what it would hold.
+    support: full
+  diff_mode:
+    description: Prints the summary.
+    support: full
+options:
+  state:
+    description: V(released) lets go, on O(devices) or else on all of the hold's.
+    type: str
+    default: held
+    choices: [held, released]
+  size:
+    description:
+      - How much to hold on each device, such as V(48GiB) or V(75%). Give this or O(keep_free).
+      - The runtime's context, a few hundred MiB, comes on top. Where there is no room for that, it counts towards this.
+    type: raw
+  keep_free:
+    description:
+      - Hold all that is free now but this much, the context counted.
+      - The amount is then fixed. The hold does not yield to others, nor take what they free later.
+    type: raw
+  ttl:
+    description: How long to hold, from this call. It cannot be V(never).
+    type: raw
+    default: 1h
+  after_job:
+    description:
+      - Stop the clock while a job of the lease runs, and start O(ttl) again when the job exits.
+      - The hold then waits at least a minute for the first job.
+    type: bool
+    default: false
+  image:
+    description:
+      - Hold from a container of this image, on a host that lacks the vendor's library.
+      - It needs that library and C(python3), 3.9 or newer. It is pulled if it is missing.
+    type: str
+  engine:
+    description: For O(image). V(auto) takes an engine that has the image, else the first that answers.
+    type: str
+    default: auto
+    choices: [auto, podman, docker]
+notes:
+  - The hand-over to and from a job is not atomic. Someone else can take the memory in between, which is then reported.
+  - On unified memory the hold leaves the system 5% of its memory, and at least 2 GiB.
+  - A call that fails leaves the hold as it was. V(cpu) and Intel devices cannot be held.
+seealso:
+  - module: gpulease.core.gpu_lease
+  - module: gpulease.core.gpu_process
+"""
+
+EXAMPLES = r"""
+- name: Keep 60 GiB on GPU 3 for the next run
+  gpulease.core.gpu_hold:
+    lease: train
+    devices: 3
+    size: 60GiB
+    ttl: 30m
+
+- name: Hold nearly all of two NPUs, on a host without CANN
+  gpulease.core.gpu_hold:
+    devices: 0-1
+    keep_free: 1GiB
+    image: registry.example.org/cann:8.2
+
+- name: Let go
+  gpulease.core.gpu_hold:
+    lease: train
+    state: released
+"""
+
+RETURN = r"""
+held_bytes:
+  description: What the lease's hold has now, on all of its devices together, without the contexts.
+  returned: always
+  type: int
+held_bytes_by_device:
+  description: The same, by device id.
+  returned: always
+  type: dict
+lent_devices:
+  description: The ids of the devices that a job of the lease is using. They are held once it exits.
+  returned: always
+  type: list
+  elements: str
+expires_at:
+  description: When the hold ends, in UTC. Null if there is none, or while O(after_job) has stopped the clock.
+  returned: always
+  type: str
+  sample: "2026-03-01T14:30:00Z"
+token:
+  description: The lease's token.
+  returned: on success, with O(state=held)
+  type: str
+summary:
+  description: A few lines for a person.
+  returned: always
+  type: str
+"""
+
+from typing import Any
+
+from ..module_utils._flows import hold
+from ..module_utils._flows.call import run_module
+
+SPEC: dict[str, dict[str, Any]] = {
+    "state": {"type": "str", "default": "held", "choices": ["held", "released"]},
+    "size": {"type": "raw"},
+    "keep_free": {"type": "raw"},
+    "ttl": {"type": "raw", "default": "1h"},
+    "after_job": {"type": "bool", "default": False},
+    "image": {"type": "str"},
+    "engine": {"type": "str", "default": "auto", "choices": ["auto", "podman", "docker"]},
+}
+
+
+def main() -> None:
+    run_module(hold.run, SPEC)
+
+
+if __name__ == "__main__":
+    main()
