@@ -40,7 +40,8 @@ options:
       - The job inherits little else. C(PYTHONUNBUFFERED) is set, so that its lines appear at once.
     type: raw
   secret_env:
-    description: Like O(env), but kept out of command lines and results. Values of 4 characters or more are masked in the log.
+    description:
+      - Like O(env), but kept out of command lines and results. Values of 4 characters or more are masked in the log.
     type: raw
   ready:
     description:
@@ -79,8 +80,36 @@ options:
     description: Only watch, or with V(absent) stop, the job with this id. Its spec is then not needed.
     type: str
   wait:
-    description: For V(finished). Return after this long even if the job is still running.
+    description:
+      - For V(finished). Return after this long even if the job is still running.
+      - V(turn) waits to the end if every host of the play has a fork, and else for a few seconds.
     type: raw
+  together:
+    description: For V(finished). Return as soon as this task fails on another host.
+    type: bool
+    default: false
+  rendezvous:
+    description:
+      - Sets torchrun's variables for a job that spans hosts, each as C(NAME) and as C(PET_NAME),
+        and C(PET_NPROC_PER_NODE=auto). O(env) overrides them.
+    type: dict
+    suboptions:
+      master_addr:
+        description: The address of the first host.
+        type: str
+        required: true
+      master_port:
+        description: A free port there.
+        type: int
+        default: 29500
+      nnodes:
+        description: The number of hosts.
+        type: int
+        required: true
+      node_rank:
+        description: This host's number, from 0.
+        type: int
+        required: true
   log_cursor:
     description: Print the log from here on. Pass what an earlier task with O(wait) returned.
     type: str

@@ -3,10 +3,15 @@
 
 from __future__ import annotations
 
+import math
 import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from ansible import constants as C
 from ansible.errors import AnsibleConnectionFailure
+from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
@@ -64,22 +69,44 @@ class JobAction(LiveAction):
     def follow(self, args: Result) -> Result:
         if args.get("state", "finished") != "finished":
             return self.call(args)
-        deadline = time.monotonic() + seconds(args, "wait", float("inf"))
+        if not boolean(args.get("together", False), strict=False):
+            return self._stream(args, ROUND, lambda: False)
+        # Each host has a worker process of its own. They share the run's temporary folder.
+        alarm = Path(C.DEFAULT_LOCAL_TMP, f"gpulease-failed-{self._task._uuid}")
+        result: Result = {"failed": True}
+        try:
+            result = self._stream(args, ROUND / 4, alarm.exists)
+            return result
+        finally:
+            if result.get("failed"):
+                alarm.touch()
+
+    def _stream(self, args: Result, longest_call: float, called_off: Callable[[], bool]) -> Result:
         patience = seconds(args, "disconnect_timeout", 60)
+        wait = self._turn(patience) if args.get("wait") == "turn" else seconds(args, "wait", math.inf)
+        deadline = time.monotonic() + wait
 
-        def next_round() -> float:
-            return round(max(0.0, min(ROUND, patience / 2, deadline - time.monotonic())), 2)
+        def next_call() -> float:
+            return round(max(0.0, min(longest_call, deadline - time.monotonic())), 2)
 
-        args.update(log_cursor=args.get("log_cursor") or "", wait=next_round() if args.get("job_id") else 0.7)
-        # A first call that is cut off may or may not have started the job, so only a watch is tried again.
-        result = first = self._persist(args, patience) if args.get("job_id") else self.call(args)
+        args["log_cursor"] = args.get("log_cursor") or ""
+        if args.get("job_id"):
+            first = self._persist({**args, "wait": next_call()}, patience)
+        else:  # a start that is cut off may or may not have happened, so it is not tried again
+            first = self.call({**args, "wait": min(1.0, wait)})
+        result = first
         while True:
             self.say(result.pop("log_lines", []))
-            if result.get("failed") or not result.get("running") or time.monotonic() >= deadline:
+            if result.get("failed") or not result.get("running") or time.monotonic() >= deadline or called_off():
                 return {**first, **result, "changed": first.get("changed", False)}
-            watch = {key: args[key] for key in ("lease", "token", "state_dir") if key in args}
-            watch.update(job_id=first["job_id"], log_cursor=result["log_cursor"], wait=next_round())
+            watch: Result = {key: args[key] for key in ("lease", "token", "state_dir") if key in args}
+            watch.update(job_id=first["job_id"], log_cursor=result["log_cursor"], wait=next_call())
             result = self._persist(watch, patience)
+
+    def _turn(self, patience: float) -> float:
+        """Short enough that every host is called well within its disconnect timeout."""
+        shifts = math.ceil(len(self._vars["ansible_play_batch"]) / self._vars.get("ansible_forks", 5))
+        return math.inf if shifts <= 1 else min(20, patience / 4) / shifts
 
     def _persist(self, args: Result, patience: float) -> Result:
         """The job does not need the connection, so wait a while for a lost one."""

@@ -75,7 +75,7 @@ def _read_store(call: Call, store: Store, work: dict[str, dict[str, Any]]) -> li
                     "expires_at": expires_at,
                 }
         call.result["leases"].append(view)
-    receipts = []
+    receipts: list[dict[str, Any]] = []
     for folder in store.folders():
         with suppress(Failure):
             receipts += filter(None, [store.receipt(folder)])

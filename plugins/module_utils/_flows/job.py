@@ -28,7 +28,9 @@ _LIMITS = ("RLIMIT_NOFILE", "RLIMIT_MEMLOCK", "RLIMIT_STACK", "RLIMIT_CORE")
 def run(call: Call, make_runtime: Callable[[Call, Job], Runtime]) -> None:
     state = call.params["state"]
     call.result.update(job_id=None, running=False, exit_code=None, log_path=None, log_tail=[])
-    wait = None if options.blank(call.params["wait"]) else options.duration(call.params, "wait")
+    # The action plugin turns `turn` into seconds, except in check mode and under `async`.
+    unlimited = options.blank(call.params["wait"]) or call.params["wait"] in ("turn", "never")
+    wait = None if unlimited else options.duration(call.params, "wait")
     if state == "absent":
         _remove(call)
         return

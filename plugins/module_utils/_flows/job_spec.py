@@ -31,6 +31,16 @@ SPEC: dict[str, dict[str, Any]] = {
     "release_on_exit": {"type": "bool", "default": False},
     "job_id": {"type": "str"},
     "wait": {"type": "raw"},
+    "together": {"type": "bool", "default": False},
+    "rendezvous": {
+        "type": "dict",
+        "options": {
+            "master_addr": {"type": "str", "required": True},
+            "master_port": {"type": "int", "default": 29500},
+            "nnodes": {"type": "int", "required": True},
+            "node_rank": {"type": "int", "required": True},
+        },
+    },
     "log_cursor": {"type": "str"},
 }
 
@@ -79,7 +89,7 @@ def parse(call: Call) -> Job:
     job = Job(
         command=options.words(params["command"], "command"),
         chdir=params["chdir"] or None,
-        env=options.variables(params["env"], "env"),
+        env={**_rendezvous(params["rendezvous"]), **options.variables(params["env"], "env")},
         secret_env=options.variables(params["secret_env"], "secret_env"),
         grace=options.duration(params, "grace"),
         max_time=options.limit(params, "max_time"),
@@ -90,6 +100,12 @@ def parse(call: Call) -> Job:
     if job.chdir and not job.chdir.startswith("/"):
         raise bad_argument("chdir", f"{job.chdir!r} is not an absolute path (~ and $ are not expanded).")
     return job
+
+
+def _rendezvous(settings: dict[str, Any] | None) -> dict[str, str]:
+    """torchrun reads each of its options from PET_<OPTION>. The plain names are for scripts."""
+    env = {prefix + name.upper(): str(value) for name, value in (settings or {}).items() for prefix in ("", "PET_")}
+    return {**env, "PET_NPROC_PER_NODE": "auto"} if env else {}
 
 
 def key(job: Job, runtime: Runtime) -> str:

@@ -75,7 +75,7 @@ def _restore(store: Store, lease: Lease, steps: list[Step]) -> None:
         lease.save_if_possible()
         return
     # A watch names what took memory during the lease, so it looks before anything returns.
-    for step in sorted(mine[::-1], key=lambda step: step["kind"] != "watch"):
+    for step in sorted(mine, key=lambda step: step["kind"] == "watch")[::-1]:
         _undo(lease, step)
     if any(step["kind"] != "watch" for step in mine) and not _remaining(lease, steps):
         lease.mark("restored")

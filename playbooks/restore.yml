@@ -1,0 +1,19 @@
+---
+# Stops the jobs and holds of this account's leases, and brings back what they paused.
+# Variables: restore_name (one lease; by default all), restore_forget (steps to give up on), restore_state_dir.
+- name: Give the host back
+  hosts: "{{ gpulease_hosts | default('all', true) }}"
+  gather_facts: false
+  tasks:
+    - name: Release
+      gpulease.core.gpu_lease:
+        state: released
+        lease: "{{ restore_name | default(omit, true) }}"
+        all: "{{ not restore_name | default('') }}"
+        forget: "{{ restore_forget | default(omit) }}"
+        state_dir: "{{ restore_state_dir | default(omit) }}"
+      register: restore_result
+
+    - name: Summary
+      ansible.builtin.debug:
+        msg: "{{ restore_result.summary }}"

@@ -1,0 +1,98 @@
+---
+argument_specs:
+  main:
+    short_description: Borrow devices for your own tasks, and give them back
+    description:
+      - Acquires a lease, clears if asked, pauses LLM servers, runs your tasks, and always restores.
+      - Leaves the receipt in C(borrow_result.receipt), and publishes it with C(set_stats) under C(gpulease_receipts), keyed by host.
+    author: gpulease contributors (@gpulease)
+    version_added: 0.1.0
+    options:
+      borrow_tasks:
+        description: The file of tasks to run with the devices, as a path from the playbook's folder. They can use
+          C(borrow_token) and C(borrow_device_ids).
+        type: str
+        required: true
+      borrow_name:
+        description: The lease's name.
+        type: str
+        default: borrow
+      borrow_devices:
+        description: Indexes, UUIDs or PCI addresses; V(all); or V(cpu). The default is all accelerators.
+        type: raw
+      borrow_need:
+        description: The memory to free on each device, such as V(48GiB). Without it, every LLM server that holds
+          memory there is paused.
+        type: raw
+      borrow_pick:
+        description: Choose this many of the devices, each with the needed memory, preferring those that disturb
+          nobody.
+        type: raw
+      borrow_wait_timeout:
+        description: How long to wait for devices that are taken.
+        type: raw
+        default: 0
+      borrow_pause:
+        description: Whether to pause LLM servers.
+        type: bool
+        default: true
+      borrow_servers:
+        description: Pause only these, or add units, containers and processes. See M(gpulease.core.llm_pause).
+        type: raw
+      borrow_protect:
+        description: What must be neither paused nor cleared.
+        type: raw
+      borrow_method:
+        description: How to pause, V(auto), V(unload) or V(stop).
+        type: str
+        default: auto
+      borrow_exclusive:
+        description: Also pause idle servers, which could load a model in the meantime.
+        type: bool
+        default: false
+      borrow_drain_timeout:
+        description: How long requests in flight may take to finish. The default is that of M(gpulease.core.llm_pause).
+        type: raw
+      borrow_health_timeout:
+        description: How long a restored server may take to answer. The default is that of M(gpulease.core.llm_pause).
+        type: raw
+      borrow_clear:
+        description: First end stale holders of the devices. That cannot be undone.
+        type: bool
+        default: false
+      borrow_clear_scope:
+        description: Whose processes may be cleared, V(orphans), V(user) or V(all).
+        type: str
+        default: orphans
+      borrow_clear_targets:
+        description: More holders to clear, by process pattern or container name.
+        type: raw
+      borrow_record:
+        description: Whether to record the usage for the receipt.
+        type: bool
+        default: true
+      borrow_idle_timeout:
+        description: The host releases the lease after this long without use, or V(never).
+        type: raw
+        default: 1h
+      borrow_ttl:
+        description: The host releases the lease after this long, whatever is running.
+        type: raw
+      borrow_state_dir:
+        description: The folder on the host for records, receipts and logs.
+        type: str
+      borrow_keep_work:
+        description: If the tasks leave a job or hold running, have the host release the lease when that ends.
+        type: bool
+        default: false
+      borrow_job:
+        description: What the lease is for. A second run with the same text joins the first. By default a second
+          run is C(busy).
+        type: str
+    examples: |
+      - name: Benchmark with 40 GiB free
+        ansible.builtin.include_role:
+          name: gpulease.core.borrow
+        vars:
+          borrow_need: 40GiB
+          borrow_tasks: tasks/benchmark.yml

@@ -1,0 +1,91 @@
+---
+- name: Acquire the lease
+  gpulease.core.gpu_lease:
+    lease: "{{ borrow_name }}"
+    devices: "{{ borrow_devices | default(omit) }}"
+    pick: "{{ {'count': borrow_pick, 'free': borrow_need} if borrow_pick not in ['', none] else omit }}"
+    wait_timeout: "{{ borrow_wait_timeout }}"
+    idle_timeout: "{{ borrow_idle_timeout }}"
+    ttl: "{{ borrow_ttl }}"
+    job: "{{ borrow_job or 'run ' ~ (2 ** 62) | random }}"
+    record: "{{ borrow_record }}"
+    state_dir: "{{ borrow_state_dir }}"
+  register: _borrow_lease
+
+# The host restores by itself in the many cases where `always` does not run.
+- name: Use the devices
+  module_defaults:
+    group/gpulease.core.gpu:
+      lease: "{{ borrow_name }}"
+      token: "{{ borrow_token }}"
+      state_dir: "{{ borrow_state_dir }}"
+  block:
+    - name: Clear stale holders
+      gpulease.core.gpu_vram_clear:
+        devices: "{{ borrow_device_ids }}"
+        need: "{{ borrow_need if borrow_need not in ['', none] else omit }}"
+        scope: "{{ borrow_clear_scope }}"
+        targets: "{{ borrow_clear_targets }}"
+        protect: "{{ borrow_protect }}"
+        count_servers_as_free: "{{ borrow_pause }}"
+      when: borrow_clear | bool and not borrow_job_id
+
+    - name: Pause LLM servers
+      gpulease.core.llm_pause:
+        devices: "{{ borrow_device_ids }}"
+        need: "{{ borrow_need }}"
+        servers: "{{ borrow_servers or omit }}"
+        protect: "{{ borrow_protect }}"
+        method: "{{ borrow_method }}"
+        exclusive: "{{ borrow_exclusive }}"
+        drain_timeout: "{{ borrow_drain_timeout if borrow_drain_timeout not in ['', none] else omit }}"
+        health_timeout: "{{ borrow_health_timeout or omit }}"
+      register: _borrow_pause
+      when: borrow_pause | bool and not borrow_job_id
+
+    - name: Plan
+      ansible.builtin.debug:
+        msg: "{{ _borrow_pause.summary }}"
+      when: ansible_check_mode and _borrow_pause is not skipped and not (ansible_diff_mode and _borrow_pause is changed)
+
+    - name: Run the tasks
+      ansible.builtin.include_tasks: "{{ _borrow_file }}"
+
+  rescue:
+    - name: Gather diagnostics
+      gpulease.core.gpu_info:
+        devices: "{{ borrow_device_ids }}"
+      register: _borrow_info
+      failed_when: false
+      ignore_unreachable: true
+
+    - name: Pass the failure on
+      gpulease.core.fail_with:
+        reason: "{{ ansible_failed_result.reason | default('task_failed') }}"
+        msg: "{{ ansible_failed_result.msg | default('A task failed.') }}"
+        details: >-
+          {{ ansible_failed_result | dict2items | selectattr('key', 'in', _borrow_failure_details) | items2dict
+             | combine({'host_state': _borrow_info.summary | default('unknown')}) }}
+
+  always:
+    - name: Give the host back
+      tags: always
+      when: _borrow_lease.token is defined
+      block:
+        - name: Release the lease
+          gpulease.core.gpu_lease:
+            state: released
+            keep_work: "{{ borrow_keep_work }}"
+          register: borrow_result
+          when: not ansible_check_mode
+
+        - name: Publish the receipt
+          ansible.builtin.set_stats:
+            data:
+              gpulease_receipts: "{{ {inventory_hostname: borrow_result.receipt} }}"
+          when: borrow_result.receipt | default(none) is mapping
+
+        - name: Summary
+          ansible.builtin.debug:
+            msg: "{{ borrow_result.summary }}"
+          when: borrow_result.summary is defined

@@ -1,0 +1,45 @@
+---
+# meta/argument_specs.yml describes these. An empty text means not set. train_devices has no default on purpose:
+# an empty value must be an error, not every device.
+train_command: ""
+train_image: ""
+train_name: train
+train_chdir: ""
+train_env: {}
+train_secret_env: {}
+train_wait: true
+train_max_time: ""
+train_grace: 60s
+train_on_disconnect: ""
+train_disconnect_timeout: 60s
+train_engine: auto
+train_pull: missing
+train_volumes: []
+train_network: ""
+train_ipc: ""
+train_shm_size: ""
+train_privileged: false
+train_extra_args: []
+train_need: ""
+train_pick: ""
+train_wait_timeout: 0
+train_pause: true
+train_servers: []
+train_protect: []
+train_method: auto
+train_exclusive: false
+train_drain_timeout: ""
+train_health_timeout: ""
+train_clear: false
+train_clear_scope: orphans
+train_clear_targets: []
+train_record: true
+train_idle_timeout: 2m
+train_ttl: ""
+train_state_dir: ""
+train_hold_after: ""
+train_hold_size: ""
+train_hold_image: ""
+train_distributed: false
+train_address: ""
+train_master_port: 29500

@@ -1,0 +1,168 @@
+---
+argument_specs:
+  main:
+    short_description: Run one job on borrowed devices
+    description:
+      - Checks the job, borrows the devices, runs the job with its log live, and always restores.
+      - Running it again while the job runs attaches to it. Sets C(train_result) and C(borrow_result).
+    author: gpulease contributors (@gpulease)
+    version_added: 0.1.0
+    options:
+      train_command:
+        description: The job, as a list or a string. No shell runs. Required unless the image has a command of its
+          own.
+        type: raw
+      train_image:
+        description: The image to run the job in. Without one, the job is a process on the host.
+        type: str
+      train_name:
+        description: The name of the job and of its lease.
+        type: str
+        default: train
+      train_chdir:
+        description: The job's working folder.
+        type: str
+      train_env:
+        description: Variables for the job, as a mapping or as C(NAME=value) lines.
+        type: raw
+      train_secret_env:
+        description: Variables that stay out of command lines, logs and results.
+        type: raw
+      train_wait:
+        description: Whether to wait for the job. Either way the host restores when it exits.
+        type: bool
+        default: true
+      train_max_time:
+        description: Stop the job after this long.
+        type: raw
+      train_grace:
+        description: The time between SIGTERM and SIGKILL when the job is stopped.
+        type: raw
+        default: 60s
+      train_on_disconnect:
+        description: V(continue) or V(stop), for when the controller goes away. The default is V(continue), but
+          V(stop) for a distributed run that is waited for.
+        type: str
+      train_disconnect_timeout:
+        description: How long the controller or the host may be out of reach.
+        type: raw
+        default: 60s
+      train_engine:
+        description: V(podman), V(docker) or V(auto).
+        type: str
+        default: auto
+      train_pull:
+        description: When to pull the image, V(missing), V(always) or V(never).
+        type: str
+        default: missing
+      train_volumes:
+        description: Mounts like V(/data:/data:ro).
+        type: raw
+      train_network:
+        description: The container's network. A distributed run defaults to V(host).
+        type: str
+      train_ipc:
+        description: The container's IPC namespace.
+        type: str
+      train_shm_size:
+        description: The size of the container's C(/dev/shm).
+        type: raw
+      train_privileged:
+        description: Whether the container is privileged.
+        type: bool
+        default: false
+      train_extra_args:
+        description: More options for the engine.
+        type: raw
+      train_devices:
+        description: Indexes, UUIDs or PCI addresses; V(all); or V(cpu). The default is all accelerators.
+        type: raw
+      train_need:
+        description: The memory to free on each device, such as V(48GiB). Without it, every LLM server that holds
+          memory there is paused.
+        type: raw
+      train_pick:
+        description: Choose this many of the devices, each with the needed memory, preferring those that disturb
+          nobody.
+        type: raw
+      train_wait_timeout:
+        description: How long to wait for devices that are taken.
+        type: raw
+        default: 0
+      train_pause:
+        description: Whether to pause LLM servers.
+        type: bool
+        default: true
+      train_servers:
+        description: Pause only these, or add units, containers and processes. See M(gpulease.core.llm_pause).
+        type: raw
+      train_protect:
+        description: What must be neither paused nor cleared.
+        type: raw
+      train_method:
+        description: How to pause, V(auto), V(unload) or V(stop).
+        type: str
+        default: auto
+      train_exclusive:
+        description: Also pause idle servers, which could load a model in the meantime.
+        type: bool
+        default: false
+      train_drain_timeout:
+        description: How long requests in flight may take to finish. The default is that of M(gpulease.core.llm_pause).
+        type: raw
+      train_health_timeout:
+        description: How long a restored server may take to answer. The default is that of M(gpulease.core.llm_pause).
+        type: raw
+      train_clear:
+        description: First end stale holders of the devices. That cannot be undone.
+        type: bool
+        default: false
+      train_clear_scope:
+        description: Whose processes may be cleared, V(orphans), V(user) or V(all).
+        type: str
+        default: orphans
+      train_clear_targets:
+        description: More holders to clear, by process pattern or container name.
+        type: raw
+      train_record:
+        description: Whether to record the usage for the receipt.
+        type: bool
+        default: true
+      train_idle_timeout:
+        description: The host releases the lease after this long without use, or V(never).
+        type: raw
+        default: 2m
+      train_ttl:
+        description: The host releases the lease after this long, whatever is running.
+        type: raw
+      train_state_dir:
+        description: The folder on the host for records, receipts and logs.
+        type: str
+      train_hold_after:
+        description: Hold the memory for this long after the job, for the next run with the same name.
+        type: raw
+      train_hold_size:
+        description: How much to hold. The default is the need, else all but 1 GiB.
+        type: raw
+      train_hold_image:
+        description: An image with the vendor's runtime, for holding on a host that lacks it.
+        type: str
+      train_distributed:
+        description: Run one job across all hosts of the play, all or nothing, with torchrun's rendezvous variables.
+        type: bool
+        default: false
+      train_address:
+        description: The address at which the other hosts reach this one. The default is the one that Ansible uses.
+        type: str
+      train_master_port:
+        description: The rendezvous port on the first host.
+        type: int
+        default: 29500
+    examples: |
+      - name: Fine-tune in a container
+        ansible.builtin.include_role:
+          name: gpulease.core.train
+        vars:
+          train_image: registry.example.org/trainer:1.4
+          train_command: python train.py --epochs 3
+          train_need: 48GiB

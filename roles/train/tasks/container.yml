@@ -1,0 +1,30 @@
+---
+- name: The container is {{ _train_state }}
+  gpulease.core.gpu_container:
+    state: "{{ _train_state }}"
+    lease: "{{ train_name }}"
+    state_dir: "{{ train_state_dir }}"
+    devices: "{{ train_devices | default(omit) if _train_state == 'prepared' else borrow_device_ids }}"
+    job_id: "{{ '' if _train_state == 'prepared' else borrow_job_id }}"
+    command: "{{ train_command }}"
+    chdir: "{{ train_chdir }}"
+    env: "{{ train_env }}"
+    secret_env: "{{ train_secret_env }}"
+    rendezvous: "{{ _train_rendezvous if _train_together else omit }}"
+    max_time: "{{ train_max_time }}"
+    grace: "{{ train_grace }}"
+    on_disconnect: "{{ _train_on_disconnect }}"
+    disconnect_timeout: "{{ train_disconnect_timeout }}"
+    release_on_exit: true
+    image: "{{ train_image }}"
+    engine: "{{ train_engine if _train_state == 'prepared' else train_result.engine }}"
+    pull: "{{ train_pull if _train_state == 'prepared' else 'missing' }}"
+    volumes: "{{ train_volumes }}"
+    network: "{{ train_network or ('host' if _train_together else '') }}"
+    ipc: "{{ train_ipc }}"
+    shm_size: "{{ train_shm_size }}"
+    privileged: "{{ train_privileged }}"
+    extra_args: "{{ train_extra_args }}"
+  register: train_result
+  # A job's failure is raised after the restore.
+  failed_when: _train_state == 'prepared' and train_result is failed

@@ -1,0 +1,45 @@
+---
+- name: Check the job
+  ansible.builtin.include_tasks: "{{ _train_runtime }}"
+  vars:
+    _train_state: prepared
+
+- name: Require every host
+  ansible.builtin.include_tasks: everyone.yml
+  when: _train_together
+
+- name: Borrow the devices for the job
+  ansible.builtin.import_role:
+    name: gpulease.core.borrow
+    tasks_from: borrow.yml
+    rolespec_validate: false
+  vars:
+    borrow_tasks: "{{ role_path }}/../train/tasks/job.yml"
+    borrow_name: "{{ train_name }}"
+    borrow_job: "{{ train_result.job }}"
+    borrow_keep_work: true
+    borrow_devices: "{{ train_devices }}"
+    borrow_need: "{{ train_need }}"
+    borrow_pick: "{{ train_pick }}"
+    borrow_wait_timeout: "{{ train_wait_timeout }}"
+    borrow_pause: "{{ train_pause }}"
+    borrow_servers: "{{ train_servers }}"
+    borrow_protect: "{{ train_protect }}"
+    borrow_method: "{{ train_method }}"
+    borrow_exclusive: "{{ train_exclusive }}"
+    borrow_drain_timeout: "{{ train_drain_timeout }}"
+    borrow_health_timeout: "{{ train_health_timeout }}"
+    borrow_clear: "{{ train_clear }}"
+    borrow_clear_scope: "{{ train_clear_scope }}"
+    borrow_clear_targets: "{{ train_clear_targets }}"
+    borrow_record: "{{ train_record }}"
+    borrow_idle_timeout: "{{ train_idle_timeout }}"
+    borrow_ttl: "{{ train_ttl }}"
+    borrow_state_dir: "{{ train_state_dir }}"
+
+- name: Fail with the job, now that the host is restored
+  gpulease.core.fail_with:
+    reason: "{{ train_result.reason | default('job_failed') }}"
+    msg: "{{ train_result.msg }}"
+    details: "{{ train_result | dict2items | selectattr('key', 'in', _train_failure_details) | items2dict }}"
+  when: train_result.msg is defined

@@ -1,0 +1,23 @@
+---
+_train_runtime: "{{ 'container' if train_image else 'process' }}.yml"
+_train_together: "{{ train_distributed | bool }}"
+_train_first: "{{ ansible_play_hosts_all[0] }}"
+_train_rendezvous:
+  master_addr: >-
+    {{ hostvars[_train_first].train_address | default('') or hostvars[_train_first].ansible_host | default(_train_first) }}
+  master_port: "{{ train_master_port }}"
+  nnodes: "{{ ansible_play_hosts_all | length }}"
+  node_rank: "{{ ansible_play_hosts_all.index(inventory_hostname) }}"
+_train_on_disconnect: "{{ train_on_disconnect or ('stop' if _train_together and train_wait | bool else 'continue') }}"
+
+# A task that waits keeps its fork, so here every job is started first, and waited for afterwards.
+_train_start_first: "{{ _train_together or ansible_play_batch | length > ansible_forks }}"
+
+# The hosts of a distributed run that have dropped out. One that is in a `rescue` is still in the play.
+_train_lost: >-
+  {{ ansible_play_hosts_all | difference(
+       ansible_play_hosts | map('extract', hostvars) | selectattr('_train_fine', 'defined') | selectattr('_train_fine')
+       | map(attribute='inventory_hostname') | list
+     ) | sort if _train_together else [] }}
+_train_go_on: "{{ train_result.running | default(false) and not _train_lost }}"
+_train_failure_details: [exit_code, log_path, log_tail]
