@@ -46,14 +46,15 @@ options:
       all: Anyone's. This needs root.
   targets:
     description:
-      - More holders to end, whatever the scope. A list, or one pattern on each line.
+      - More holders to end, whatever the scope. A list, or text with commas or lines between the patterns.
       - A pattern is text found in a process's name or command line (V(sglang::)), a wildcard for a whole name or
-        command line, the name of a container or unit (V(ci_*)), or a pid.
+        command line, the name of a container or unit (V(ci_*)), a kind of LLM server, a pid, or V(port:8080).
     type: raw
   protect:
     description:
       - Holders that are never ended, in the patterns of O(targets). It beats every other option.
-      - A pattern that matches a process also protects what that process launched.
+      - A pattern that matches a process also protects what that process launched, and its container.
+      - It also takes the entries of M(gpulease.core.llm_pause)'s option of the same name.
     type: raw
   grace:
     description: How long a holder has between SIGTERM and SIGKILL. One that exits sooner costs no wait.

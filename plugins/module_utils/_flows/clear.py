@@ -3,14 +3,10 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any
-
 from .._probe import attachments, selection
 from .._probe.devices import read_devices
 from .._probe.model import CPU, Device, Holder
-from .._record.lease import Lease
-from .._record.store import Store, visible_stores
+from .._record.store import visible_stores
 from .._system import clock, processes
 from .._system.errors import Failure, bad_argument
 from .._system.quantities import show_size
@@ -20,8 +16,9 @@ from . import clear_report as report
 from .call import Call
 from .clear_facts import gather
 from .clear_lineage import AGENTS, line_of
+from .clear_options import own_lease, read_policy
 from .clear_plan import plan
-from .clear_terms import Facts, Gauge, Policy, Verdict, gauge
+from .clear_terms import Facts, Gauge, Verdict, gauge
 
 ROUNDS = 3
 # How long memory that nobody holds gets to come back by itself, when this call ended nothing.
@@ -53,39 +50,6 @@ def run(call: Call) -> None:
             clearing.tell()
 
 
-def read_policy(params: dict[str, Any]) -> Policy:
-    need, max_used = options.size(params, "need"), options.size(params, "max_used")
-    if need is not None and max_used is not None:
-        raise bad_argument("need", "give need or max_used, not both.")
-    lists = (_patterns(params["targets"], "targets"), _patterns(params["protect"], "protect"))
-    policy = Policy(need, Policy().max_used, params["scope"], *lists, params["count_servers_as_free"])
-    return policy if max_used is None else policy._replace(max_used=max_used)
-
-
-def _patterns(value: object, option: str) -> list[str]:
-    patterns = options.texts(value, option)
-    for pattern in patterns:
-        if not pattern.strip():
-            raise bad_argument(option, "a pattern is empty, and would match every process.")
-        # Taken as plain text, it would protect nothing, and nobody would notice until too late.
-        if re.search(r"^\^|\$$|\||^\.\*|\\[.dsw]", pattern):
-            raise bad_argument(option, f"{pattern!r} looks like a regular expression. Use a list, with * and ?.")
-    return patterns
-
-
-def _own_lease(params: dict[str, Any], store: Store, check_mode: bool) -> Lease | None:
-    name, token = options.name(params["lease"], "lease"), params["token"]
-    if token == "" and not check_mode:
-        raise bad_argument("token", "it is empty. Pass the token that gpu_lease returned, or leave it out.")
-    leases = [lease for lease in store.leases() if not lease.closing]
-    if not token:
-        return next((lease for lease in leases if lease.name == name), None)
-    for lease in leases:
-        if lease.id == token.partition("-")[0]:
-            return lease
-    raise Failure("lease_lost", "The lease of this token has ended. Run the playbook again to get a new one.")
-
-
 class _Clearing:
     facts: Facts
 
@@ -94,7 +58,7 @@ class _Clearing:
         self.call, self.policy = call, read_policy(params)
         self.grace, self.timeout = options.duration(params, "grace"), options.duration(params, "timeout")
         self.stores = visible_stores(params["state_dir"] or None)
-        self.lease = _own_lease(params, self.stores[0], call.check_mode)
+        self.lease = own_lease(params, self.stores[0], call.check_mode)
         default = self.lease.devices if self.lease else selection.ALL
         self.wanted: object = default if params["devices"] is None else params["devices"]
         if CPU in selection.parse(self.wanted):
@@ -112,7 +76,7 @@ class _Clearing:
         return [device.id for device in self.devices]
 
     def look(self) -> None:
-        facts = gather(self.wanted, self.stores, self.lease)
+        facts = gather(self.wanted, self.stores, self.lease, self.policy)
         self.devices = self.measurable(facts.seen.devices)
         self.wanted, self.before = self.ids, self.before or self.devices
         again = frozenset(pid for pid, process in facts.table.items() if process.stat.identity() in self.launchers)

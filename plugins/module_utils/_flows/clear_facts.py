@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from .._probe import attachments, devices
 from .._probe.model import Holder, Snapshot
+from .._probe.owners import owner_of
 from .._probe.snapshot import snapshot
 from .._record.lease import RECORD, Lease
 from .._record.store import Store
@@ -17,16 +18,18 @@ from .._system import engines, files, processes, systemd
 from .._system.errors import Failure
 from .._system.text import printable
 from .clear_lineage import REAPERS, Process
-from .clear_terms import Claim, Facts, Unit
+from .clear_terms import Claim, Facts, Policy, Unit
 
 MARKER = "GPULEASE_ID"
 
 
-def gather(wanted: object, stores: list[Store], ours: Lease | None) -> Facts:
+def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Policy) -> Facts:
     seen = snapshot(wanted, neighbours=True)
     chosen = {device.id for device in seen.devices}
     here = [h for h in seen.holders if h.identity and (h.opened & chosen or chosen.intersection(h.memory))]
     table = _table(seen)
+    if any(pattern.startswith("port:") for pattern in (*policy.targets, *policy.protect)):
+        table = {pid: process._replace(ports=_ports(pid)) for pid, process in table.items()}
     containers = _containers(seen, here)
     seen = seen._replace(holders=[_with_unit(holder, containers) for holder in seen.holders])
     pids = {holder.pid for holder in here}
@@ -44,6 +47,7 @@ def gather(wanted: object, stores: list[Store], ours: Lease | None) -> Facts:
         containers,
         {**_kept_elsewhere(set(filter(None, unknown)) - set(markers)), **markers},
         claims,
+        _inmates(set(containers)) if containers and policy.protect else {},
     )
 
 
@@ -87,6 +91,21 @@ def _process(stat: processes.Stat) -> Process:
         marker=env.get(MARKER) or _step_of_daemon(argv),
         leaderless=stat.group > 0 and (leader is None or leader.exited),
     )
+
+
+def _ports(pid: int) -> tuple[int, ...]:
+    from .._servers import sockets
+
+    own = sockets.inodes([pid])
+    return tuple(found.port for found in sockets.listeners(pid) if found.port and found.inode in own)
+
+
+def _inmates(container_ids: set[str]) -> dict[str, list[Process]]:
+    found: dict[str, list[Process]] = {}
+    for pid, stat in processes.table().items():
+        if (name := owner_of(pid).name) and name in container_ids:
+            found.setdefault(name, []).append(_process(stat)._replace(server=recognise.server_of(pid)))
+    return found
 
 
 def _unit(uid: int | None, name: str) -> Unit:

@@ -44,6 +44,7 @@ class Process(NamedTuple):
     marker: str | None = None  # the job or hold that it says it belongs to
     server: str | None = None  # the kind of LLM server that it is or serves
     leaderless: bool = False  # the leader of its process group has gone
+    ports: tuple[int, ...] = ()  # that it listens on; looked up only when a pattern asks
     eldest: bool = False  # the first child of a minimal init, which is the one that it launched
 
     @property
@@ -105,7 +106,8 @@ def watcher(line: list[Process], table: Table, callers: frozenset[int]) -> tuple
         return "terminal", f"it runs in a terminal{agent or (f' under {line[1]}' if line[1:] else '')}"
     for member in line:
         alive = member.pid in callers or member.uid != process.uid or member.pid == 1
-        if alive or member.called(f"{SUPERVISORS}|{REAPERS}") or (member != process and member.called(DESKTOP_APPS)):
+        desktop = member != process and member.called(f"{DESKTOP}|{DESKTOP_APPS}")
+        if alive or desktop or member.called(f"{SUPERVISORS}|{REAPERS}"):
             return "supervised", f"it runs{agent or f' under {line[min(1, len(line) - 1)]}'}, which is alive"
     if root.stat.ppid not in table:
         return "supervised", "its launcher cannot be seen from here"

@@ -101,7 +101,9 @@ class _Planner(Rules):
             verdict = Verdict(None, False, "mounted", "it has the chip mounted", container)
             if container.label in self.facts.markers:
                 verdict = verdict._replace(reason="lease", why="it is work of a lease")
-            elif any(names(pattern, container, None) for pattern in self.policy.protect):
+            elif any(names(pattern, container, None) for pattern in self.policy.protect) or self.protected_inside(
+                container
+            ):
                 verdict = verdict._replace(reason="protect", why="it matches protect")
             elif container.id not in busy and any(names(pattern, container, None) for pattern in self.policy.targets):
                 verdict = Verdict(None, True, "target", "it matches targets", container, whole=True)

@@ -16,7 +16,9 @@ _LOGIN_UNITS = r"(sshd?|dropbear|.*getty|gnome-terminal-server|.*konsole.*)([@-]
 
 
 def matches(pattern: str, process: Process) -> bool:
-    """A pid; a wildcard for a whole name or command line; or plain text anywhere in them."""
+    """A pid, port or kind of server; a wildcard for a whole name or command line; or plain text anywhere in them."""
+    if pattern == process.server or pattern in (f"port:{port}" for port in process.ports):
+        return True
     if pattern.isdecimal():
         return pattern == str(process.pid)
     texts = (*process.names, process.command)
@@ -25,6 +27,8 @@ def matches(pattern: str, process: Process) -> bool:
 
 def names(pattern: str, container: Container | None, unit: str | None) -> bool:
     if container and (fnmatchcase(container.name, pattern) or (pattern[11:] and container.id.startswith(pattern))):
+        return True
+    if container and pattern in (f"port:{port}" for port in container.ports):
         return True
     return bool(unit and (fnmatchcase(unit, pattern) or fnmatchcase(unit, f"{pattern}.service")))
 
@@ -47,7 +51,7 @@ class Rules:
 
         def spare(reason: str, why: str) -> Verdict:
             claim = self.claim_on(holder, line, container)
-            returns = reason != "protect" and (bool(line[0].server) or bool(claim and claim.ours))
+            returns = bool(line[0].server or (claim and claim.ours))
             return Verdict(holder, False, reason, why, container, returns=returns)
 
         by_name = any(names(pattern, container, unit) for pattern in policy.targets)
@@ -57,6 +61,8 @@ class Rules:
         if found := self.shared(holder, line):
             return spare(*found)
         whole = owner.kind == "container" and (by_name or not targeted)
+        if whole and (pattern := self.protected_inside(container)):
+            return spare("protect", f"its container also runs {pattern!r}, which protect has")
         if found := self.out_of_scope(holder, line, container, targeted) or self.beyond_us(holder, container, whole):
             return spare(*found)
         if targeted:
@@ -64,6 +70,10 @@ class Rules:
         if not whole and holder.uid == self.facts.uid and self.orphaned(holder.pid):
             return Verdict(holder, True, "orphan", "its main thread has exited" if line[0].half_dead else "an orphan")
         return Verdict(holder, True, "scope", f"scope is {policy.scope}", container, whole)
+
+    def protected_inside(self, container: Container | None) -> str | None:
+        inside = self.facts.inmates.get(container.id, ()) if container else ()
+        return next((pattern for pattern in self.policy.protect if any(matches(pattern, p) for p in inside)), None)
 
     def orphaned(self, pid: int) -> bool:
         return watcher(self.lines[pid], self.facts.table, self.facts.callers) is None

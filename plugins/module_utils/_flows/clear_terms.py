@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .._probe.attachments import Container
 from .._probe.model import Device, Holder, Snapshot
 from .._system.quantities import MIB, Size
-from .clear_lineage import Table
+from .clear_lineage import Process, Table
 
 # Merely opening a device can cost a process some pages on it.
 TRIVIAL_BYTES = 8 * MIB
@@ -50,6 +50,7 @@ class Facts(NamedTuple):
     containers: Mapping[str, Container] = {}  # those that an engine within reach knows, by id
     markers: Mapping[str, Claim] = {}  # by the id of each job and hold
     claims: Sequence[Claim] = ()
+    inmates: Mapping[str, Sequence[Process]] = {}  # everything in those containers, when something is protected
     respawners: frozenset[int] = frozenset()  # launchers of a holder that an earlier round ended
 
 

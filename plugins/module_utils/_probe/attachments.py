@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ class Container(NamedTuple):
     label: str | None  # the job or hold of ours that it belongs to
     devices: list[str]  # the ids of those attached
     unit: str | None = None  # the service that podman says started it
+    ports: tuple[str, ...] = ()  # that it publishes on the host
 
     def view(self) -> dict[str, Any]:
         return {"engine": self.engine.name, "id": self.id, "name": self.name, "pid": self.pid, "devices": self.devices}
@@ -105,6 +107,7 @@ def _named(name: str, devices: list[Device]) -> list[Device]:
 
 def describe(engine: engines.Engine, inspected: object, devices: list[Device]) -> Container:
     pid, label = _part(inspected, "State", "Pid"), _part(inspected, "Config", "Labels", engines.LABEL)
+    ports = published if isinstance(published := _part(inspected, "NetworkSettings", "Ports"), dict) else {}
     unit = _part(inspected, "Config", "Labels", "PODMAN_SYSTEMD_UNIT")
     return Container(
         engine,
@@ -114,6 +117,7 @@ def describe(engine: engines.Engine, inspected: object, devices: list[Device]) -
         label if isinstance(label, str) else None,
         attached(inspected, devices),
         unit if isinstance(unit, str) else None,
+        tuple(str(_part(binding, "HostPort")) for port in ports for binding in _items(ports, port)),
     )
 
 
@@ -137,9 +141,10 @@ def exclusive(devices: list[Device]) -> list[Device]:
     return [device for device in devices if device.vendor == "ascend"]
 
 
-def require_unclaimed(devices: list[Device], except_label: str | None = None) -> None:
+def require_unclaimed(devices: list[Device], ours: Collection[str] = ()) -> None:
+    """`ours` are the ids of the job and hold that make way."""
     if chips := exclusive(devices):
-        claims = [found for found in running(chips) if except_label is None or found.label != except_label]
+        claims = [found for found in running(chips) if found.label not in ours]
         if claims:
             raise claimed(claims, chips)
 

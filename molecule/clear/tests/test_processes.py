@@ -1,0 +1,208 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Which processes a clear ends, and which it must not."""
+
+import pytest
+from lab import RAY, build, wait_until
+
+SUBREAPER = """
+import ctypes, subprocess, sys, time
+ctypes.CDLL(None).prctl(36, 1)
+subprocess.run(["sh", "-c", '"$@" &', "sh", *sys.argv[1:]], start_new_session=True)
+time.sleep(600)
+"""
+AGENT = """
+import subprocess, sys, time
+while True:
+    subprocess.run(sys.argv[1:])
+    time.sleep(0.1)
+"""
+PARENT = "import subprocess, sys, time; subprocess.Popen(sys.argv[1:]); time.sleep(600)"
+RAY_JOB = """
+import os, ray, subprocess, time
+
+@ray.remote
+class Actor:
+    def hold(self):
+        import simgpu
+        self.memory = simgpu.take("0=10G")
+        return os.getpid()
+
+    def leak(self):
+        return int(subprocess.check_output("simgpu hold 0=20G --detach", shell=True)), os.getpid()
+
+ray.init(num_cpus=2, include_dashboard=False, object_store_memory=100 << 20, _node_ip_address="127.0.0.1")
+live, doomed = Actor.remote(), Actor.remote()
+worker, (child, crashed) = ray.get([live.hold.remote(), doomed.leak.remote()])
+os.kill(crashed, 9)
+print("pids", worker, child, flush=True)
+time.sleep(600)
+"""
+
+
+def test_check_mode_plans_a_clear_ends_the_orphan_and_a_second_changes_nothing(gpus, reasons):
+    orphan = gpus.orphan("0=40G")
+    planned = gpus.clear(check=True)
+    assert planned["changed"] and reasons(planned["cleared"]) == {orphan: "orphan"} and gpus.running(orphan)
+
+    result = gpus.clear()
+    assert result["cleared"] == planned["cleared"] and not gpus.running(orphan)
+    assert result["freed_bytes"] == 40 << 30 and result["devices"][0]["used_bytes"] == 0
+    assert set(result) == set(planned)
+    assert not gpus.clear()["changed"]
+
+
+def test_a_dead_pids_loader_workers_end_and_a_neighbour_with_every_node_open_lives(gpus, reasons):
+    dead, *workers = gpus.orphan("0=39G --open all --workers 4")
+    neighbour, its_worker = gpus.orphan("5=30G --open all --workers 1")
+    gpus.host.run(f"kill -KILL {dead}")
+    result = gpus.clear(devices=0)
+    assert reasons(result["cleared"]) == dict.fromkeys(workers, "orphan"), result
+    assert reasons(result["spared"])[neighbour] == reasons(result["spared"])[its_worker] == "neighbour"
+    assert gpus.running(neighbour) and gpus.running(its_worker) and result["devices"][0]["used_bytes"] == 0
+
+
+def test_a_renamed_worker_under_a_subreaper_is_found_through_the_device_and_not_by_name(gpus, reasons):
+    gpus.host.write("/tmp/reaper.py", SUBREAPER)
+    worker = gpus.in_service("ci-runner", "0=40G --title VLLM::EngineCore", under="python3 /tmp/reaper.py {}")
+    test = gpus.host.spawn(["python3", "-c", "import time; time.sleep(600)", "test_sglang.py"], "alice")
+    gpus.pids.append(test.pid)
+    runner = gpus.host.main_pid("ci-runner", "alice")
+    assert int(gpus.host.out(f"ps -o ppid= -p {worker}")) == runner
+    result = gpus.clear(targets=["sglang"])
+    assert reasons(result["cleared"]) == {worker: "orphan"}, result
+    assert test.alive() and gpus.running(runner)
+
+
+def test_a_zombie_whose_threads_hold_the_device_is_signalled_and_its_parent_is_not(gpus, reasons):
+    gpus.host.write("/tmp/runner.py", PARENT)
+    zombie = gpus.in_service("ci-runner", "0=40G --zombie", under="python3 /tmp/runner.py {}")
+    wait_until(lambda: gpus.host.out(f"ps -o state= -p {zombie}") == "Z")
+    assert reasons(gpus.clear()["cleared"]) == {zombie: "orphan"}
+    assert not gpus.running(zombie) and gpus.host.active("ci-runner", "alice")
+
+    # It is now a true zombie, which only its parent could reap.
+    gpus.host.run(f"simgpu leak 0=20G {zombie}")
+    result = gpus.clear(user="root", scope="all", timeout=0)
+    assert result["reason"] == "unattributed_memory" and not result["changed"]
+    assert zombie in [entry["pid"] for entry in result["diagnostics"]["zombies"]]
+    assert gpus.host.active("ci-runner", "alice")
+
+
+def test_a_mapping_alone_makes_a_holder_and_a_kfd_entry_of_no_bytes_does_not(other, reasons):
+    gpus = other("amd-2")
+    mapper, monitor = gpus.orphan("0=20G --map 0"), gpus.orphan("0=0")
+    assert "/dev/dri" not in gpus.host.out(f"ls -l /proc/{mapper}/fd")
+    result = gpus.clear(user="root", scope="all")
+    assert list(reasons(result["cleared"])) == [mapper]
+    assert reasons(result["spared"]) == {monitor: "no_memory"} and gpus.running(monitor)
+
+
+def test_even_scope_all_ends_only_the_trainer_on_a_desktop(gpus, reasons):
+    expected = {
+        gpus.orphan("0=1G --graphics --name Xorg", "root"): "desktop",
+        gpus.orphan("0=1G --name kwin_wayland"): "desktop",
+        gpus.orphan("0=2G --graphics --name firefox"): "desktop",
+        gpus.orphan("0=2G --graphics --name some-browser", under="env WAYLAND_DISPLAY=wayland-0 {}"): "desktop",
+        gpus.orphan("--open 0 --name nvidia-persistenced", "root"): "daemon",
+        gpus.orphan("0=500M --name dcgm-exporter", "root"): "daemon",
+    }
+    trainer = gpus.orphan("0=40G", under="env DISPLAY=:0 {}")
+    result = gpus.clear(user="root", scope="all", targets="*")
+    assert list(reasons(result["cleared"])) == [trainer] and not result.get("failed")
+    assert reasons(result["spared"]) == expected and all(map(gpus.running, expected))
+
+
+def test_two_runners_keep_to_their_own_gpus_and_a_job_across_both_is_the_blocker(gpus, reasons):
+    ours, theirs, across = gpus.orphan("0=30G 1=30G"), gpus.orphan("2=30G 3=30G"), gpus.orphan("1=20G 2=20G")
+    result = gpus.clear(devices="0-1", scope="user")
+    assert result["reason"] == "blocked" and f"pid {across}" in result["msg"] and not result["host_fault"]
+    assert result["changed"] and list(reasons(result["cleared"])) == [ours]
+    assert gpus.running(theirs) and gpus.running(across)
+
+
+def test_neither_the_callers_ancestor_nor_a_reused_pid_is_signalled(gpus, reasons):
+    innocent = gpus.host.spawn("sleep 600", "alice")
+    gpus.pids.append(innocent.pid)
+    gpus.host.run(f"simgpu leak 1=30G {innocent.pid}")
+    gpus.host.write(
+        "/tmp/python", '#!/bin/sh\nexec simgpu hold 0=40G -- sh -c \'python3 "$@"; exit\' sh "$@" \n', mode=0o755
+    )
+    result = gpus.clear(scope="user", targets="*", timeout=0, play={"interpreter": "/tmp/python"})
+    assert sorted(reasons(result["spared"]).values()).count("ancestor") >= 1, result
+    assert reasons(result["spared"])[innocent.pid] == "unmatched" and innocent.alive()
+    assert result["reason"] == "unattributed_memory" and not result["changed"] and not result["complete"]
+
+
+@pytest.mark.parametrize("name", ["torchrun", "restarter.py"])
+def test_an_orphaned_agent_goes_with_its_workers(gpus, name):
+    gpus.host.write(f"/tmp/{name}", AGENT)
+    worker = gpus.orphan("0=40G", under=f"python3 /tmp/{name} {{}}")
+    agent = int(gpus.host.out(f"ps -o ppid= -p {worker}"))
+    result = gpus.clear()
+    assert not result.get("failed") and {worker, agent} <= {entry["pid"] for entry in result["cleared"]}, result
+    assert not gpus.running(agent) and not gpus.listed()
+
+
+def test_an_agent_that_someone_watches_is_named_as_the_blocker(gpus):
+    gpus.host.write("/tmp/torchrun", AGENT)
+    worker = gpus.in_terminal("0=40G", under="python3 /tmp/torchrun {}")
+    agent = int(gpus.host.out(f"ps -o ppid= -p {worker}"))
+    result = gpus.clear(scope="user")
+    assert result["reason"] == "blocked" and f"pid {agent}" in result["msg"], result
+    assert len(result["cleared"]) == 3 and gpus.running(agent)
+
+
+def test_only_the_leaked_child_of_a_crashed_ray_actor_ends(gpus, reasons):
+    build.ray()
+    gpus.host.write("/tmp/job.py", RAY_JOB)
+    env = {"PYTHONPATH": "/opt/lab/sim-build/python", "RAY_kill_child_processes_on_worker_exit": "false"}
+    job = gpus.host.spawn([RAY / "bin/python", "/tmp/job.py"], "alice", env=env)
+    gpus.cleanups.append((f"kill -TERM {job.pid}", "alice"))
+    wait_until(lambda: "pids" in job.output() or not job.alive(), 120)
+    worker, child = map(int, job.output().partition("pids")[2].split()[:2])
+    result = gpus.clear(scope="user")
+    assert reasons(result["cleared"]) == {child: "orphan"} and reasons(result["spared"]) == {worker: "ray"}, result
+    assert not result.get("failed") and gpus.running(worker) and job.alive()
+
+
+def test_each_scope_reaches_further_and_protect_beats_them_all(gpus, reasons):
+    typed = gpus.in_terminal("0=10G --name typed")
+    detached = gpus.orphan("0=10G --name detached", under="nohup {}")
+    service = gpus.in_service("render", "0=10G")
+    bobs, precious = gpus.orphan("0=10G", "bob"), gpus.orphan("0=10G --name precious")
+    spared = {service: "service", bobs: "other_user", precious: "protect"}
+
+    result = gpus.clear(protect="precious")
+    assert reasons(result["spared"]) == {typed: "terminal", detached: "nohup", **spared}
+    assert result["reason"] == "blocked" and not result["changed"]
+
+    result = gpus.clear(scope="user", protect="precious")
+    assert set(reasons(result["cleared"])) == {typed, detached} and reasons(result["spared"]) == spared
+
+    result = gpus.clear(user="root", scope="all", targets=["render", "precious"], protect="precious")
+    assert reasons(result["cleared"]) == {service: "target", bobs: "scope"} and not result.get("failed")
+    assert gpus.running(precious)
+
+
+def test_a_server_is_spared_and_can_be_counted_as_free_for_a_pause_to_come(gpus, reasons):
+    env = {"LD_PRELOAD": "/opt/lab/sim-build/libsimgpu-preload.so", "SIMGPU_MEMORY": "0=50G"}
+    server = gpus.host.spawn("llama-server -m /opt/lab/models/tiny.gguf --port 8080", "alice", env=env)
+    wait_until(lambda: server.pid in gpus.listed())
+    orphan = gpus.orphan("0=20G")
+    result = gpus.clear(devices=0, need="55G", scope="user", count_servers_as_free=True)
+    assert not result.get("failed") and reasons(result["cleared"]) == {orphan: "orphan"}
+    assert reasons(result["spared"]) == {server.pid: "llm_server"}
+    assert gpus.clear(devices=0, need="55G", scope="user")["reason"] == "blocked" and server.alive()
+
+
+def test_a_leases_job_is_never_a_target_and_a_stale_token_ends_nothing(gpus, reasons):
+    started = gpus.host.module("gpu_process", lease="night", devices=3, command="simgpu hold @0=30G", state="started")
+    assert not started.get("failed"), started
+    try:
+        job = wait_until(gpus.listed).pop()
+        orphan = gpus.orphan("3=30G")
+        assert gpus.clear(token="0123456789abcdef")["reason"] == "lease_lost" and gpus.running(orphan)
+        result = gpus.clear(user="root", scope="all", targets="simgpu")
+        assert list(reasons(result["cleared"])) == [orphan] and reasons(result["spared"])[job] == "lease"
+    finally:
+        gpus.host.module("gpu_lease", lease="night", state="released")
