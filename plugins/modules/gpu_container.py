@@ -44,11 +44,13 @@ options:
     description: The size of C(/dev/shm). The default is half of the host's memory.
     type: raw
   privileged:
-    description: Run it privileged. It can then reach every device.
+    description: Run it privileged. It can then reach every device, and only the vendor's C(*_VISIBLE_DEVICES) variable
+      keeps it to the chosen ones.
     type: bool
     default: false
   extra_args:
-    description: More options for the engine's C(run), as a list or a string.
+    description: More options for the engine's C(run), as a list or a string. Those that have an option here,
+      C(--gpus), and those that detach, restart or remove the container are refused.
     type: raw
 seealso:
   - module: gpulease.core.gpu_process

@@ -36,6 +36,7 @@ options:
     description:
       - Choose among O(devices). A count, or a mapping with C(count) and C(free), the memory needed on each.
       - Unused devices come first, then shared ones, then those where an LLM server would have to be paused.
+        With the key C(pause) set to V(false), those last are never chosen.
     type: raw
   wait_timeout:
     description: How long to wait for the devices before failing with C(busy).

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from typing import Any
 
@@ -13,7 +14,7 @@ from .._system import commands, engines, processes
 from .._system.engines import LABEL, Engine
 from .._system.errors import Failure, bad_argument
 from .._system.text import printable
-from . import container_flags, options
+from . import container_flags, options, process
 from .call import Call
 from .job_spec import Job, Launch
 
@@ -29,8 +30,20 @@ SPEC: dict[str, dict[str, Any]] = {
     "extra_args": {"type": "raw"},
 }
 PULL_TIMEOUT = 3 * 3600
-# With these, the runner would lose sight of the container.
-_OURS_TO_SET = ("-d", "--detach", "--name", "--rm", "--restart", "--replace")
+_OWN_SHARED_MEMORY = ("private", "shareable")
+# Options that would fail only once the servers are paused, or take the container or a device out of the lease.
+_NOT_EXTRA = {
+    r"--(detach|rm|restart|replace)|-[it]*d[it]*": "the lease runs and removes the container",
+    r"-it|-ti": "a job has no terminal",
+    r"--gpus": "choose devices with `devices`",
+    r"--name": "use the option name",
+    r"--ipc": "use the option ipc",
+    r"--shm-size": "use the option shm_size",
+    r"--privileged": "use the option privileged",
+}
+# The vendors' runtimes hand out devices by these.
+_DEVICE_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES")
+_ENGINE_VARIABLES = ("PATH", "HOME", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "XDG_RUNTIME_DIR")
 
 
 class Container:
@@ -45,10 +58,17 @@ class Container:
         self.name = options.name(params["name"], "name") if params["name"] else f"gpulease-{user}-{lease}"
         self.volumes = options.texts(params["volumes"], "volumes")
         self.shm_size = options.size(params, "shm_size")
+        if self.shm_size and not self.shm_size.amount:
+            raise bad_argument("shm_size", "it must be above 0.")
         self.extra_args = options.words(params["extra_args"], "extra_args")
         for word in self.extra_args:
-            if word.partition("=")[0] in _OURS_TO_SET:
-                raise bad_argument("extra_args", f"{word} is not allowed: the lease runs and removes the container.")
+            for pattern, why in _NOT_EXTRA.items():
+                if re.fullmatch(pattern, word.partition("=")[0]):
+                    raise bad_argument("extra_args", f"{word} is not allowed: {why}.")
+        for variable in {*job.env, *job.secret_env}.intersection(_DEVICE_VARIABLES):
+            raise bad_argument("env", f"{variable} would override the lease. Choose devices with `devices`.")
+        for variable in set(job.secret_env).intersection(_ENGINE_VARIABLES):
+            raise bad_argument("secret_env", f"{variable} would reach the engine's client too. Put it in env.")
         self.engine: str | None = None
         self.version: str | None = None
         self.identity: dict[str, Any] = {
@@ -70,17 +90,17 @@ class Container:
             named = found.get("Name", "").lstrip("/") == self.name  # and not a prefix of its id
             if named and (found["Config"].get("Labels") or {}).get(LABEL) not in our_jobs:
                 advice = "It is left alone: choose another name, or remove it yourself."
-                raise Failure("name_taken", f"A container {self.name} exists that is not ours. {advice}")
+                raise Failure("name_taken", f"A container {self.name} exists that is not this lease's. {advice}")
         self._pull()
 
     def _check_flags(self, devices: list[Device]) -> None:
         flags = self._flags(devices)
-        if self.engine == "podman" and self.shm_size and self.call.params["ipc"] == "host":
-            raise bad_argument("shm_size", "podman refuses it with ipc: host, which uses the host's. Drop one of them.")
+        if self.shm_size and (ipc := self.call.params["ipc"] or "private") not in _OWN_SHARED_MEMORY:
+            if self.engine == "podman":
+                raise bad_argument("shm_size", f"podman refuses it with ipc: {ipc}. Drop one of them.")
+            self.call.warnings.append(f"shm_size has no effect with ipc: {ipc}.")
         if self._host.rootless:
-            for node in (node for device in devices for node in (*device.nodes, *device.shared_nodes)):
-                if os.path.exists(node) and not os.access(node, os.R_OK | os.W_OK):
-                    raise Failure("not_permitted", f"This account cannot open {node}. Add it to that node's group.")
+            container_flags.require_access(devices)
         network = self.call.params["network"]
         if (
             network
@@ -108,9 +128,10 @@ class Container:
         params = self.call.params
         # ROCm's processes share memory through the host's IPC namespace.
         ipc = params["ipc"] or ("host" if not self.shm_size and any(d.vendor == "amd" for d in devices) else None)
-        flags = container_flags.device_flags(devices, self._host)
+        mounted = [os.path.normpath(volume.split(":")[1]) for volume in self.volumes]
+        flags = container_flags.device_flags(devices, self._host, mounted)
         flags += [f"--ipc={ipc}"] if ipc else []
-        if ipc in (None, "private", "shareable"):
+        if (ipc or "private") in _OWN_SHARED_MEMORY and "/dev/shm" not in mounted:
             # Only a ceiling. The engines' 64 MiB crashes data loaders; this is what the host gives itself.
             memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
             flags.append(f"--shm-size={self.shm_size.of(memory) if self.shm_size else memory // 2}")
@@ -118,7 +139,9 @@ class Container:
         flags += ["--privileged"] if params["privileged"] else []
         flags += [f"--workdir={self.job.chdir}"] if self.job.chdir else []
         flags += [f"--volume={volume}" for volume in self.volumes]
-        plain = {"PYTHONUNBUFFERED": "1", **self.job.env}
+        # A privileged container has every node, so only the runtime's variable keeps it to its devices.
+        visible = process.visibility(devices, set()) if params["privileged"] else {}
+        plain = {"PYTHONUNBUFFERED": "1", **visible, **self.job.env}
         flags += [f"--env={name}={value}" for name, value in plain.items()]
         flags += [f"--env={name}" for name in self.job.secret_env]  # the value comes from the client's environment
         return flags + self.extra_args
@@ -127,12 +150,13 @@ class Container:
         # The runner keeps the log, bounded and without secrets, so the engine keeps none.
         ours = [
             "--rm",
-            "--init",
             "--pull=never",
             "--log-driver=none",
             f"--name={self.name}",
             f"--label={LABEL}={job_id}",
         ]
+        if not any(word.partition("=")[0] == "--pid" for word in self.extra_args):  # podman refuses the two together
+            ours.append("--init")
         argv = [commands.which(self._engine.name) or self._engine.name, "run", *ours, f"--env={MARKER}={job_id}"]
         argv += [*self._flags(devices), self.image, *self.job.command]
         return Launch(argv, {**commands.clean_environment(), **self.job.secret_env}, "/")

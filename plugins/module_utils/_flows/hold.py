@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .._keeper import policy, release
-from .._probe import cpu
+from .._probe import attachments, cpu
 from .._probe.devices import read_devices
 from .._probe.model import Device
 from .._record import code
@@ -20,7 +20,7 @@ from .._system import clock
 from .._system.errors import Failure, bad_argument
 from .._system.quantities import GIB, show_duration, show_size
 from .._system.text import printable
-from . import hold_plan, options
+from . import container_flags, hold_plan, options
 from .call import Call
 from .hold_plan import Request
 from .tenancy import Tenancy, enter
@@ -57,28 +57,28 @@ def run(call: Call) -> None:
     for device in devices:
         hold_plan.require_holdable(device)
     starter, engine = _prepare(call, devices)
-    with enter(call) as held:
-        _Taking(call, held, request, [device.id for device in devices], ttl).run(starter, engine)
+    ids = [device.id for device in devices]
+    with enter(call) as held, hold_plan.taking_turns(ids):
+        _Taking(call, held, request, ids, ttl).run(starter, engine)
 
 
 def _prepare(call: Call, devices: list[Device]) -> tuple[Starter, str | None]:
     """Outside the lock, since an image pull can take an hour."""
     image = (call.params["image"] or "").strip()
     if not image:
-        for device in devices:
-            hold_plan.require_access(device)
+        container_flags.require_access(devices)
         for device in {device.vendor: device for device in devices}.values():
             hold_plan.require_library(device)
         return hold_plan.on_host, None
     if image.startswith("-"):
         raise bad_argument("image", "give the name of an image.")
-    from . import container, container_flags
+    from . import container
 
     engine, version = container.find_image(call.params["engine"], image)
     host = container_flags.inspect_host(engine, devices)
     container_flags.device_flags(devices, host)
-    for device in devices if host.rootless else ():
-        hold_plan.require_access(device)
+    if host.rootless:
+        container_flags.require_access(devices)
     if not version:
         if not call.check_mode:
             container.pull(engine, image)
@@ -106,6 +106,8 @@ class _Taking:
         self.tenancy.require_unclaimed(self.ids)
         devices = read_devices(self.ids)
         changes = self._plan(devices)
+        ours = [step["id"] for step in (self.step, self.job) if step]
+        attachments.require_unclaimed([device for device in devices if device.id in changes], ours)
         if self.call.check_mode:
             self._predict(devices, changes)
             return

@@ -3,14 +3,18 @@
 
 from __future__ import annotations
 
-import os
+import errno
+import socket
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._probe.cpu import SystemMemory
 from .._probe.model import Device
 from .._steps import hold, job
-from .._system import commands
+from .._system import clock, commands
 from .._system.engines import LABEL
 from .._system.errors import Failure, bad_argument
 from .._system.quantities import GIB, Size, show_size
@@ -18,6 +22,7 @@ from . import container_flags, process
 
 VENDORS = ("nvidia", "amd", "ascend")
 _LEAST_RESERVE, _RESERVE_SHARE = 2 * GIB, 0.05
+_TURN_WAIT = 30.0
 _PROGRAM = f"import os; exec(os.environ['{hold.SOURCE}'])"
 # The worker writes its title for `ps` over its arguments, so they must be long enough.
 _ROOM_FOR_TITLE = "gpulease hold".ljust(120)
@@ -112,7 +117,23 @@ def require_library(device: Device) -> None:
         raise Failure("no_runtime", f"This host has no {kind.title} library ({kind.names[-1]}) to hold with. {advice}")
 
 
-def require_access(device: Device) -> None:
-    for node in (*device.nodes, *device.shared_nodes):
-        if os.path.exists(node) and not os.access(node, os.R_OK | os.W_OK):
-            raise Failure("not_permitted", f"This account cannot open {node}. Add it to that node's group.")
+@contextmanager
+def taking_turns(device_ids: list[str]) -> Iterator[None]:
+    """Keep two accounts from each taking half of a device, and both failing.
+
+    Accounts share no folder, so the lock is an abstract socket's name. Whoever cannot get it in time goes on anyway.
+    """
+
+    def claim(turn: socket.socket, device_id: str) -> bool:
+        try:
+            turn.bind(f"\0gpulease-hold-{device_id}")
+        except OSError as error:
+            return error.errno != errno.EADDRINUSE
+        return True
+
+    deadline = clock.now() + _TURN_WAIT
+    with ExitStack() as turns:
+        for device_id in sorted(device_ids):
+            turn = turns.enter_context(socket.socket(socket.AF_UNIX))
+            clock.wait_for(partial(claim, turn, device_id), deadline - clock.now())
+        yield

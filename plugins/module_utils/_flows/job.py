@@ -67,8 +67,7 @@ def _prepare(call: Call, runtime: Runtime) -> list[Device]:
     else:
         wanted = peek.wanted_devices()
     devices = read_devices(wanted)
-    leases = [*peek.others, *filter(None, [peek.lease])]
-    runtime.prepare(devices, [step["id"] for lease in leases for step in lease.steps("job")])
+    runtime.prepare(devices, [step["id"] for step in peek.lease.steps("job")] if peek.lease else [])
     return devices
 
 
@@ -92,7 +91,7 @@ def _start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str
             advice = "Set recreate to replace it, or use another lease name."
             raise Failure("busy", f"The lease {held.name!r} runs {current['label']}, with another spec. {advice}")
         held.require_unclaimed(device_ids)
-        _require_unmounted(devices, current)
+        _require_unmounted(devices, held.lease)
         call.result["attached"] = False
         if call.check_mode:
             call.changed = True
@@ -135,11 +134,11 @@ def _unseen(held: Tenancy, same: Callable[[str, str], bool]) -> str | None:
     return None
 
 
-def _require_unmounted(devices: list[Device], replaced: Step | None) -> None:
+def _require_unmounted(devices: list[Device], lease: Lease | None) -> None:
     if any(device.vendor == "ascend" for device in devices):
         from .._probe.attachments import require_unclaimed
 
-        require_unclaimed(devices, replaced["id"] if replaced else None)
+        require_unclaimed(devices, [step["id"] for step in lease.steps("job", "hold")] if lease else [])
 
 
 def _launch(call: Call, held: Tenancy, lease: Lease, job: Job, runtime: Runtime, devices: list[Device]) -> str:

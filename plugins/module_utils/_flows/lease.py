@@ -103,8 +103,9 @@ def _choose(held: Tenancy, wish: Wish | None) -> list[str]:
     from .._probe.snapshot import snapshot
     from . import pick
 
-    claimed = {device: lease.name for device, lease in held.claims().items()}
-    return [device.id for device in pick.choose(wish, snapshot(held.wanted_devices()), claimed, pick.pausable)]
+    seen = snapshot(held.wanted_devices())
+    taken = {**pick.mounted(seen), **{key: f"the lease {lease.name!r}" for key, lease in held.claims().items()}}
+    return [device.id for device in pick.choose(wish, seen, taken, pick.pausable)]
 
 
 def _running_job(lease: Lease) -> dict[str, Any] | None:

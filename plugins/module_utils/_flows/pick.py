@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
@@ -15,12 +16,14 @@ from . import options
 
 # With no amount asked for, a device counts as unused up to this share, which leaves room for a desktop.
 _UNUSED_SHARE = 0.05
+_YES_OR_NO = {"true": True, "yes": True, "false": False, "no": False}
 _ALONE, _BESIDE_OTHERS, _AFTER_PAUSING = range(3)
 
 
 class Wish(NamedTuple):
     count: int  # type: ignore[assignment]
     free: Size | None
+    pause: bool = True  # whether an LLM server's memory counts as obtainable
 
     def __str__(self) -> str:
         devices = f"{self.count} device{'s' * (self.count != 1)}"
@@ -32,9 +35,21 @@ def parse(value: object) -> Wish | None:
         return None
     fields = value if isinstance(value, dict) else {"count": value}
     count = str(fields.get("count", 1)).strip()
-    if set(fields) - {"count", "free"} or not count.isdecimal() or not 0 < int(count) <= options.MOST_ITEMS:
+    pause = _YES_OR_NO.get(str(fields.get("pause", True)).strip().lower())
+    countable = re.fullmatch(r"[0-9]{1,4}", count) and 0 < int(count) <= options.MOST_ITEMS
+    if set(fields) - {"count", "free", "pause"} or not countable or pause is None:
         raise bad_argument("pick", f"{value!r} is not a count, nor like {{count: 2, free: 40GiB}}.")
-    return Wish(int(count), None if options.blank(fields.get("free")) else parse_size(fields["free"], "pick.free"))
+    free = None if options.blank(fields.get("free")) else parse_size(fields["free"], "pick.free")
+    return Wish(int(count), free, pause)
+
+
+def mounted(seen: Snapshot) -> dict[str, str]:
+    """The Ascend chips that look idle, but that a container has claimed by mounting them."""
+    from .._probe import attachments
+
+    idle = [chip for chip in attachments.exclusive(seen.devices) if not any(map(pausable, seen.users_of(chip.id)))]
+    found = attachments.running(idle) if idle else []
+    return {chip.id: f"the container {one.name}" for one in found for chip in idle if chip.id in one.devices}
 
 
 def pausable(holder: Holder) -> bool:
@@ -44,7 +59,7 @@ def pausable(holder: Holder) -> bool:
 
 
 def choose(wish: Wish, seen: Snapshot, claimed: Mapping[str, str], can_pause: Callable[[Holder], bool]) -> list[Device]:
-    """`claimed` names the lease that has each taken device. A job cannot span vendors, so neither does the choice."""
+    """`claimed` names what has each taken device. A job cannot span vendors, so neither does the choice."""
     fitting = [d for d in seen.devices if not wish.free or (d.total_bytes or 0) >= wish.free.of(d.total_bytes or 0)]
     if all(len(group) < wish.count for group in _by_vendor(fitting)):
         sizes = listed(f"{device.index}: {show_size(device.total_bytes)}" for device in seen.devices)
@@ -71,12 +86,12 @@ def _rank(wish: Wish, seen: Snapshot, device: Device, can_pause: Callable[[Holde
     short = wish.free.of(device.total_bytes) - device.free_bytes if wish.free else busy - slack
     if short <= 0:
         return (_BESIDE_OTHERS if users or busy > slack else _ALONE), -device.free_bytes
-    servers = sum(holder.bytes_on([device.id]) for holder in users if can_pause(holder))
+    servers = sum(holder.bytes_on([device.id]) for holder in users if wish.pause and can_pause(holder))
     return (_AFTER_PAUSING, short) if servers >= short else None
 
 
 def _obstacle(seen: Snapshot, device: Device, claimed: Mapping[str, str]) -> str:
     if device.id in claimed:
-        return f"device {device.index} is in the lease {claimed[device.id]!r}"
+        return f"device {device.index} is in {claimed[device.id]}"
     users = "".join(f" beside {holder.describe([device.id])}" for holder in seen.users_of(device.id)[:1])
     return f"device {device.index} has {show_size(device.free_bytes)} free{users}"
