@@ -18,6 +18,7 @@ _COMMON: dict[str, dict[str, Any]] = {
     "token": {"type": "str", "no_log": False},
     "state_dir": {"type": "str"},
 }
+_PUBLIC_FIELDS = ("name", "kind", "unit", "container", "process", "pid", "port", "user")
 
 
 class Call:
@@ -33,14 +34,37 @@ class Call:
 
 
 class _Module(AnsibleModule):  # type: ignore[misc]
+    params: dict[str, Any]
+
     def fail_json(self, msg: str, **result: Any) -> None:
         # Ansible's own checks of the options end here too.
+        self.params = _without_keys(self.params)
         super().fail_json(msg=msg, **{"reason": "bad_argument", "changed": False, "summary": msg, **result})
+
+    def _log_invocation(self) -> None:
+        given = self.params
+        self.params = _without_keys(given)
+        super()._log_invocation()
+        self.params = given
+
+
+def _without_keys(params: dict[str, Any]) -> dict[str, Any]:
+    """For the system log and `invocation`. no_log cannot reach into a raw option."""
+
+    def masked(value: Any) -> Any:
+        if isinstance(value, dict):  # a misspelt `key` is as secret
+            return {name: masked(item) if name in _PUBLIC_FIELDS else MASK for name, item in value.items()}
+        if isinstance(value, list):
+            return [masked(item) for item in value]
+        return MASK if isinstance(value, str) and "{" in value else value
+
+    return {name: masked(value) if name == "servers" else value for name, value in params.items()}
 
 
 def run_module(flow: Callable[[Call], None], spec: dict[str, dict[str, Any]], **constraints: Any) -> None:
     module = _Module(argument_spec={**_COMMON, **spec}, supports_check_mode=True, **constraints)
     call = Call(dict(module.params), module.check_mode)
+    module.params = _without_keys(module.params)
     if isinstance(module.params.get("secret_env"), dict):
         module.params["secret_env"] = dict.fromkeys(module.params["secret_env"], MASK)
         module.no_log_values = {value for value in module.no_log_values if len(value) >= SHORTEST_SECRET}

@@ -23,6 +23,7 @@ _SIGNATURES = (
     ("koboldcpp", r"koboldcpp(\.py|[-_](linux|rocm|nocuda|cu\d).*)?", ()),
 )
 KINDS = (*dict.fromkeys(kind for kind, _, _ in _SIGNATURES), "comfyui")
+_ANY = re.compile("|".join(pattern for _, pattern, _ in _SIGNATURES))
 PYTHON = r"(python|pypy)[\d.]*t?"
 
 
@@ -41,12 +42,17 @@ def top_of(pid: int) -> tuple[int, str] | None:
 def kind_of(pid: int) -> str | None:
     """The kind of server that this very process is."""
     program, args = program_of(processes.argv(pid))
-    name = os.path.basename(program)
-    if name == "main.py":
+    if os.path.basename(program) == "main.py":
         return "comfyui" if _beside_comfy(pid, program) else None
-    for kind, pattern, subcommands in _SIGNATURES:
+    kind = kind_of_command(program, args)
+    return None if kind and _is_worker(pid, kind, args) else kind
+
+
+def kind_of_command(program: str, args: Sequence[str]) -> str | None:
+    name = os.path.basename(program)
+    for kind, pattern, subcommands in _SIGNATURES if _ANY.match(name) else ():
         if re.fullmatch(pattern, name) and (not subcommands or (args and args[0] in subcommands)):
-            return None if _is_worker(pid, kind, args) else kind
+            return kind
     return None
 
 

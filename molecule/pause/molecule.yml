@@ -1,0 +1,4 @@
+---
+platforms:
+  - name: gpu1
+    profile: nvidia-2

@@ -1,0 +1,204 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What we ask of a server. Each kind overrides what it offers; as it stands, this fits any process."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from .._system import clock, files, http, processes
+from .._system.text import listed
+from .sockets import Listener
+
+# For a question. Loading and unloading are given their own time.
+ASK_TIMEOUT = 3.0
+
+# A loaded model: its `name`, and whatever loading it the same way takes.
+Model = dict[str, Any]
+
+
+class Trouble(Exception):
+    """The message completes 'the server ...'. It never quotes the server, whose words may hold secrets."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def refused(self) -> bool:
+        """It turned the request away, so it changed nothing."""
+        return self.status in (401, 403, 404, 405)
+
+
+@contextmanager
+def understood() -> Iterator[None]:
+    """Adapters take answers at their word. One of the wrong shape ends here."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
+        raise Trouble("gave an answer that makes no sense") from None
+
+
+class Api:
+    PORT: int | None = None
+    # Where its command line (--name) and environment (NAME) give each setting, in order of precedence.
+    PORT_FROM: Sequence[str] = ("--port",)
+    HOST_FROM: Sequence[str] = ("--host",)
+    KEY_FROM: Sequence[str] = ("--api-key",)
+    TLS_FROM: Sequence[str] = ()
+    HEALTH = "/health"
+    UNLOADING = "unloaded"  # for people
+    UNLOAD_WAITS = False  # unloading lets running requests finish
+    LOADS_IN_CHILDREN = False
+
+    def __init__(self, pid: int, key: str | None = None) -> None:
+        self.pid = pid
+        self.argv = processes.argv(pid)
+        self.environment = processes.environment(pid) or {}
+        self.listener: Listener | None = None  # as the server sees it
+        self.address: http.Address | None = None  # as we reach it
+        self.given_key = key
+        # Anyone can read a command line, but another user's key is not ours to use.
+        self.ours = os.geteuid() in (0, processes.uid(pid))
+
+    # What needs no request.
+
+    def setting(self, *names: str) -> str | None:
+        for name in names:
+            if not name.startswith("-") and self.environment.get(name):
+                return self.environment[name]
+            for word, following in reversed(list(zip(self.argv, [*self.argv[1:], ""]))):
+                option, equals, value = word.partition("=")
+                if name.startswith("-") and option.replace("_", "-") == name:
+                    return value if equals else following
+        return None
+
+    def expected_port(self) -> int | None:
+        match = re.search(r"(?:^|:)([0-9]{1,5})/?$", self.setting(*self.PORT_FROM) or "")
+        return int(match[1]) if match else self.PORT
+
+    def key(self) -> str | None:
+        return self.given_key or (self.setting(*self.KEY_FROM) if self.ours else None)
+
+    def read_file(self, path: str) -> str:
+        """A small file that the server was given. Root reads it only if it is the server's own, or open to all."""
+        full = f"/proc/{self.pid}/{'root' if os.path.isabs(path) else 'cwd'}/{path}"
+        if not os.path.isfile(full):
+            return ""
+        facts = os.stat(full)
+        allowed = os.geteuid() or processes.uid(self.pid) in (0, facts.st_uid) or facts.st_mode & 0o004
+        return (files.read_text(full) or "") if allowed and facts.st_size < 1 << 20 else ""
+
+    def reloads(self) -> bool:
+        """Whether a client's request can make it take memory."""
+        return False
+
+    def cannot_unload(self, unified: bool) -> str | None:
+        return "it has no call to unload a model"
+
+    def unloads_all(self, unified: bool) -> bool:
+        return True
+
+    # Questions. None of them may load or wake a model.
+
+    def check_health(self) -> None:
+        self.send("GET", self.HEALTH)
+
+    def busy(self) -> bool | None:
+        """Whether requests are in flight; None if it does not say."""
+        return None
+
+    def models(self) -> list[Model] | None:
+        """What is loaded; None if a start loads everything that it ever has."""
+        return None
+
+    # Acts.
+
+    def unload(self, models: list[Model], unified: bool, timeout: float) -> None:
+        raise NotImplementedError
+
+    def load(self, model: Model, timeout: float) -> None:
+        raise NotImplementedError
+
+    def resume(self, models: list[Model], unified: bool, timeout: float) -> None:
+        """Undo `unload`, in the same process."""
+        self.reload(models, timeout)
+
+    def reload(self, models: list[Model], timeout: float) -> None:
+        """Have these loaded. Loading one can evict another, so the whole list is compared."""
+        deadline = clock.now() + timeout
+        for attempts_left in (2, 1, 0):
+            loaded = self.names()
+            missing = [model for model in models if model["name"] not in loaded]
+            if not missing:
+                return
+            for model in missing if attempts_left else ():
+                self.load(model, max(ASK_TIMEOUT, deadline - clock.now()))
+        raise Trouble(f"does not keep {listed(model['name'] for model in missing)} loaded")
+
+    # For adapters.
+
+    def names(self) -> list[str]:
+        return [model["name"] for model in self.models() or []]
+
+    def await_gone(self, models: list[Model], timeout: float) -> None:
+        if not clock.wait_for(lambda: {model["name"] for model in models}.isdisjoint(self.names()), timeout):
+            raise Trouble(f"still had a model loaded after {timeout:.0f}s")
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        timeout: float = ASK_TIMEOUT,
+        also: Sequence[int] = (),
+        key: str | None = None,
+        enough: Callable[[bytes], object] | None = None,
+    ) -> http.Response:
+        """Any status but 2xx and those in `also` is Trouble."""
+        if self.address is None:
+            raise Trouble("has no socket that can be reached from here")
+        key = key or self.key()
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        data = None if method == "GET" else b"" if body is None else json.dumps(body).encode()
+        try:
+            got = http.request(self.address, method, path, body=data, headers=headers, timeout=timeout, enough=enough)
+        except http.NoAnswer as error:
+            raise Trouble(str(error)) from None
+        if got.status // 100 == 2 or got.status in also:
+            return got
+        if got.status in (401, 403):
+            raise Trouble("does not accept the key" if key else "wants a key (give it in servers)", got.status)
+        raise Trouble(f"answered {method} {path.partition('?')[0]} with status {got.status}", got.status)
+
+    def get(self, path: str) -> Any:
+        return json.loads(self.send("GET", path).body)
+
+    def gauges(self, *names: str) -> float | None:
+        """The sum of these Prometheus metrics; None if it has none of them."""
+        text = self.send("GET", "/metrics").body.decode(errors="replace")
+        values = re.findall(rf"^(?:{'|'.join(names)})(?:\{{.*\}})? +(\S+)", text, re.MULTILINE)
+        return sum(map(float, values)) if values else None
+
+
+def rows(value: Any) -> list[Any]:
+    """A list from an answer. Go writes an empty one as null."""
+    if value is not None and not isinstance(value, list):
+        raise TypeError
+    return value or []
+
+
+def named(name: object, **settings: Any) -> Model:
+    if not isinstance(name, str) or not 0 < len(name) < 1024:
+        raise TypeError
+    return {"name": name, **settings}
+
+
+def quoted(name: str) -> str:
+    """For a path or a query. Slashes stay."""
+    return re.sub(rb"[^\w./:~-]", lambda match: b"%%%02X" % match[0][0], name.encode(errors="replace")).decode()

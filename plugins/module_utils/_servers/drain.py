@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Whether a server is answering a request, and waiting until it is not."""
+
+from __future__ import annotations
+
+import time
+
+from .._system import clock, files, processes
+from . import sockets
+from .api import Api, Trouble, understood
+
+# A server that does not count its requests is idle once it has used no processor for this long.
+_QUIET_SECONDS = 0.3
+# Between a request's arrival and its being counted, and between its last token and its answer.
+_UNCOUNTED_SECONDS = 0.03
+
+
+class Traffic:
+    """Asks the server. Once it has failed to say, its connections and its processor time tell."""
+
+    def __init__(self, api: Api, ask: bool = True) -> None:
+        self.api = api
+        self.trouble: Trouble | None = None
+        self._ask = ask
+
+    def connected(self) -> bool:
+        return self.api.listener is not None and sockets.has_clients(self.api.pid, self.api.listener)
+
+    def busy(self) -> bool:
+        said = self._said()
+        if said is False and self.connected():
+            time.sleep(_UNCOUNTED_SECONDS)
+            said = self._said()
+        if said is not None:
+            return said
+        if not self.connected():
+            return False
+        family = processes.descendants([self.api.pid], processes.table())
+        before = _work(family)[0]
+
+        clock.wait_for(lambda: not self.connected() or _work(family)[0] > before + 1, _QUIET_SECONDS, slowest=0.01)
+        ticks, running = _work(family)
+        return (ticks > before + 1 or running > 0) and self.connected()
+
+    def drain(self, timeout: float) -> bool:
+        """False if requests were still in flight at the end."""
+        return clock.wait_for(lambda: not self.busy(), timeout, slowest=0.02)
+
+    def _said(self) -> bool | None:
+        said = None
+        if self._ask:
+            try:
+                with understood():
+                    said = self.api.busy()
+            except Trouble as trouble:
+                self.trouble = trouble
+            self._ask = said is not None
+        return said
+
+
+def _work(family: set[int]) -> tuple[int, int]:
+    """The clock ticks that these processes have used, and how many of their threads want a processor now."""
+    ticks = running = 0
+    for pid in family:
+        for thread in files.list_folder(f"/proc/{pid}/task"):
+            fields = (files.read_bytes(f"/proc/{pid}/task/{thread}/stat") or b"").rpartition(b") ")[2].split()
+            if len(fields) > 12:
+                ticks += int(fields[11]) + int(fields[12])
+                running += fields[0] in (b"R", b"D")
+    return ticks, running

@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Ollama. It does not count its requests, but an unload waits for them."""
+
+from __future__ import annotations
+
+import re
+import time
+from contextlib import suppress
+
+from .api import Api, Model, Trouble, named, rows
+
+_CENTURY = 100 * 365 * 86400
+
+
+class Adapter(Api):
+    PORT = 11434
+    PORT_FROM = HOST_FROM = ("OLLAMA_HOST",)
+    KEY_FROM = ()
+    HEALTH = "/api/version"
+    UNLOAD_WAITS = True
+    LOADS_IN_CHILDREN = True
+
+    def reloads(self) -> bool:
+        return True
+
+    def cannot_unload(self, unified: bool) -> str | None:
+        return None
+
+    def models(self) -> list[Model]:
+        return [
+            named(
+                row["name"],
+                context=int(row.get("context_length") or 0),
+                keep_alive=seconds_left(row["expires_at"], time.time()),
+                device_bytes=int(row.get("size_vram") or 0),
+            )
+            for row in rows(self.get("/api/ps")["models"])
+        ]
+
+    def unload(self, models: list[Model], unified: bool, timeout: float) -> None:
+        for model in models:
+            self.send("POST", "/api/generate", {"model": model["name"], "keep_alive": 0}, also=[404])
+        self.await_gone(models, timeout)
+
+    def load(self, model: Model, timeout: float) -> None:
+        body = {"model": model["name"], "options": {"num_ctx": model["context"]} if model["context"] else {}}
+        if model["keep_alive"] is not None:
+            body["keep_alive"] = model["keep_alive"]
+        if self.send("POST", "/api/generate", {**body, "stream": False}, timeout=timeout, also=[400]).status == 400:
+            self.send("POST", "/api/embed", body, timeout=timeout)
+
+    def reload(self, models: list[Model], timeout: float) -> None:
+        # A client may have loaded one first, with the default context and lifetime. So each is loaded regardless.
+        for model in models:
+            self.load(model, timeout)
+        with suppress(Trouble):  # one that had seconds left can have expired again
+            return super().reload(models, timeout)
+        return super().reload([model for model in models if not 0 < (model["keep_alive"] or 0) < timeout], timeout)
+
+
+def seconds_left(expires_at: str, now: float) -> int | None:
+    """As a keep_alive: -1 is for ever. None, the server's default, if a running request has outlasted it."""
+    from datetime import datetime
+
+    left = datetime.fromisoformat(re.sub(r"\.\d+", "", expires_at).replace("Z", "+00:00")).timestamp() - now
+    return -1 if left > _CENTURY else int(left) + 1 if left > 0 else None

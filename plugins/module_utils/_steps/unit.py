@@ -1,0 +1,134 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A systemd unit, stopped together with its dependants and whatever would activate it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from .._record.lease import Lease, Step
+from .._system import clock, files, processes
+from .._system.errors import Failure
+from .._system.systemd import Manager
+from .._system.text import listed
+from . import unit_graph
+
+_DOWN = ("inactive", "failed")
+_LONGEST_STOP = 600.0
+# One restart can be the memory that had not drained yet. A second is a loop.
+_MOST_RESTARTS = 2
+
+
+def stop(step: Step) -> None:
+    manager, names = Manager(step["uid"]), [*step["triggers"], *step["units"]]
+    # An LLM server can sit on TERM, and has nothing to save. Any other unit gets the time that it asks for.
+    impatient = bool(step["servers"]) and all(memo["kind"] for memo in step["servers"])
+    output = manager.systemctl("stop", "--", *names, timeout=max(1, step["grace"]) if impatient else _LONGEST_STOP)
+    if output.code is None and impatient:
+        manager.systemctl("kill", "--signal=KILL", "--", step["unit"])
+        output = manager.systemctl("stop", "--", *names, timeout=_LONGEST_STOP)
+    if not output.ok and (left := [f["Id"] for f in unit_graph.show(manager, names) if f["ActiveState"] not in _DOWN]):
+        raise Failure("blocked", f"systemd did not stop {listed(left)}: {output.complaint}")
+    survivors = [who for who in map(processes.Identity.load, step["processes"]) if processes.alive(who)]
+    if survivors and not step["container"]:  # KillMode=process leaves the workers
+        with suppress(PermissionError):
+            survivors = processes.terminate(survivors, step["grace"])
+    if not clock.wait_for(lambda: not any(map(processes.alive, survivors)), processes.KILL_WAIT):
+        raise Failure("unkillable", f"{step['unit']} has stopped, but pid {survivors[0].pid} still runs.")
+
+
+def undo(lease: Lease, step: Step) -> dict[str, Any]:
+    manager, began = Manager(step["uid"]), clock.now()
+    if _logged_out(step["uid"]):
+        lease.note(f"{step['label']} was not started: its user has logged out, which would have ended it too.")
+        return {"healthy": False}
+    if step["state"] == "stopping" and lease.same_boot:
+        (now,) = unit_graph.show(manager, [step["unit"]])
+        if now["InvocationID"] == step["invocation"] or not unit_graph.running(now):
+            with suppress(Failure):  # what cannot be stopped must still get its dependants back
+                stop(step)
+        began = clock.now()
+    complaint = _start(lease, step, step["triggers"], []) if step["triggers"] else None
+    complaint = (_start(lease, step, step["units"], step["only_with"] or []) if step["units"] else None) or complaint
+    from . import serving  # only now: the start comes first
+
+    watcher = _Watcher(step, complaint)
+    facts = serving.bring_back(lease, step, lambda: serving.Sight(*watcher.look()), began)
+    _verify(lease, step, complaint)
+    return facts
+
+
+def _start(lease: Lease, step: Step, names: list[str], needs: list[str]) -> str | None:
+    """Returns systemd's complaint, if it had one. Starting what runs already does nothing."""
+    manager = Manager(step["uid"])
+    if any(name in step["transient"] for name in names):
+        from . import transient
+
+        for facts in unit_graph.show(manager, names):
+            if facts["LoadState"] == "not-found" and facts["Id"] in step["transient"]:
+                transient.recreate(lease, manager, facts["Id"], step["transient"][facts["Id"]])
+    alone = ["--job-mode=ignore-requirements"] if step["only_with"] is not None and lease.same_boot else []
+    arguments = ["start", *alone, "--", *needs, *names]
+    output = manager.systemctl(*arguments, timeout=step["health_timeout"])
+    if output.code:  # a few borrows in a row can reach the unit's start limit
+        manager.systemctl("reset-failed", "--", *names)
+        output = manager.systemctl(*arguments, timeout=step["health_timeout"])
+    return None if output.ok else output.complaint
+
+
+def _verify(lease: Lease, step: Step, complaint: str | None) -> None:
+    names = [name for name in (*step["triggers"], *step["units"]) if name != step["unit"] or not step["servers"]]
+    for facts in unit_graph.show(Manager(step["uid"]), names):
+        if unit_graph.running(facts) or (facts["Type"], facts["ActiveState"]) == ("oneshot", "inactive"):
+            continue
+        served = unit_graph.show(Manager(step["uid"]), unit_graph.related(facts, "Triggers"))
+        if not facts["Id"].endswith(".socket") or not any(map(unit_graph.running, served)):
+            raise Failure("restore_failed", f"{facts['Id']} did not start: {complaint or facts['ActiveState']}")
+        lease.note(f"{facts['Id']} cannot start while its service runs, which was started without it meanwhile.")
+
+
+def _logged_out(uid: int | None) -> bool:
+    if uid in (None, os.geteuid()) or os.path.exists(f"/var/lib/systemd/linger/{processes.user_name(uid or 0)}"):
+        return False
+    return Manager().show(f"user@{uid}.service", "ActiveState")["ActiveState"] in _DOWN
+
+
+class _Watcher:
+    """The unit's processes while it starts. systemd is asked again only now and then, or when the main one ends."""
+
+    def __init__(self, step: Step, complaint: str | None) -> None:
+        self.step, self.complaint = step, complaint
+        self.facts: dict[str, str] = {}
+        self.container: dict[str, Any] | None = None
+        self.main: processes.Identity | None = None
+        self.asked = 0.0
+        self.first_restart: int | None = None
+
+    def look(self) -> tuple[set[int], dict[str, Any] | None]:
+        if clock.now() > self.asked + 0.5 or (self.main and not processes.alive(self.main)):
+            self._ask()
+        if self.step["container"]:
+            from . import container
+
+            return container.members(self.container), self.container
+        group = f":{self.facts['ControlGroup']}".encode()
+        cgroups = ((pid, files.read_bytes(f"/proc/{pid}/cgroup") or b"") for pid in processes.pids())
+        pids = {pid for pid, text in cgroups if group + b"\n" in text or group + b"/" in text}
+        return (pids if self.facts["ControlGroup"] else set()) | ({self.main.pid} if self.main else set()), None
+
+    def _ask(self) -> None:
+        (self.facts,) = unit_graph.show(Manager(self.step["uid"]), [self.step["unit"]])
+        self.asked, self.main = clock.now(), processes.identify(int(self.facts["MainPID"] or 0))
+        restarts = int(self.facts["NRestarts"] or 0)
+        self.first_restart = restarts if self.first_restart is None else self.first_restart
+        looping = restarts - self.first_restart >= _MOST_RESTARTS
+        if looping or self.facts["ActiveState"] in _DOWN:
+            what = "keeps exiting" if looping else f"is {self.facts['ActiveState']} after its start"
+            scope = "" if self.step["uid"] is None else "--user "
+            advice = self.complaint or f"See: journalctl {scope}-u {self.step['unit']}"
+            raise Failure("restore_failed", f"It {what}. {advice}")
+        if self.step["container"]:
+            from . import container
+
+            self.container = container.successor(self.step["container"])

@@ -1,0 +1,170 @@
+#!/usr/bin/python
+# SPDX-License-Identifier: GPL-3.0-or-later
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Pause LLM servers, or bring them back."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: llm_pause
+short_description: Free device memory by pausing LLM servers, and bring them back as they were
+version_added: 0.1.0
+description:
+  - Finds llama-swap, llama-server, Ollama, vLLM, SGLang, ComfyUI, LM Studio, TGI and koboldcpp with no configuration,
+    and takes the gentlest steps that free O(need). These are an unload or sleep through the server's API, then stopping
+    a unit or container, then ending a process that was started by hand.
+  - Each step is recorded on the host before it is taken. When the lease ends, the servers return with the same models,
+    also if the controller has gone.
+  - If the need cannot be met, nothing is stopped. If it is still not met after the steps, they are undone.
+author: gpulease contributors (@gpulease)
+extends_documentation_fragment:
+  - gpulease.core._common
+attributes:
+  check_mode:
+    description: Says who would be paused, how, what that frees, and who is left and why. Servers are only asked.
+    support: full
+  diff_mode:
+    description: Prints the summary.
+    support: full
+options:
+  state:
+    description: V(restored) brings back what the lease has paused, or those of it that O(servers) names.
+    type: str
+    default: paused
+    choices: [paused, restored]
+  need:
+    description:
+      - The memory to have free on each device, such as V(48GiB) or V(75%).
+        What this lease's own hold or job has counts as free.
+      - Without it, every recognised server that holds memory on the devices is paused.
+    type: raw
+  servers:
+    description:
+      - Only these may be paused. Add V(auto) to keep every recognised server in play as well.
+      - An item is a kind of server, a unit, a container, a process name or a pid. It need not be an LLM server.
+      - Or it is a mapping with one of C(name), C(kind), C(unit), C(container), C(process), C(pid) and C(port);
+        and optionally C(user), whose it is; C(key), its API key; and C(health_url), which answers when it is healthy.
+      - A key is kept out of results, logs and command lines.
+    type: raw
+  protect:
+    description: Never pause these. Items are as in O(servers). A plain name can have C(*) and C(?).
+    type: raw
+  method:
+    description:
+      - V(auto) takes the gentlest step that a client cannot undo, so a server that loads on demand is stopped.
+        If this account may not stop it, it is unloaded, and unloaded again whenever a model returns.
+      - V(unload) never stops anything.
+      - V(stop) never unloads. A server is still asked what it has loaded, and whether it is busy.
+    type: str
+    default: auto
+    choices: [auto, unload, stop]
+  exclusive:
+    description:
+      - Pause every server that uses the devices or could, whatever O(need) is. That includes idle ones,
+        and sockets that would start one.
+    type: bool
+    default: false
+  drain_timeout:
+    description: How long each server's requests in flight may take to finish.
+    type: raw
+    default: 2m
+  grace:
+    description:
+      - How long a server has between SIGTERM and SIGKILL.
+      - Its memory then has as long again to drain, and at least 10 seconds, before the next step is taken.
+    type: raw
+    default: 30s
+  health_timeout:
+    description: How long a restored server may take to answer and load its models. One that exits fails at once.
+    type: raw
+    default: 10m
+seealso:
+  - module: gpulease.core.gpu_lease
+  - module: gpulease.core.gpu_vram_clear
+"""
+
+EXAMPLES = r"""
+- name: Make room on device 0
+  gpulease.core.llm_pause:
+    devices: 0
+    need: 48GiB
+
+- name: Keep every server off the devices, and a unit of our own, but spare the embedder
+  gpulease.core.llm_pause:
+    exclusive: true
+    protect: embedder.service
+    servers:
+      - auto
+      - {kind: llama-swap, key: "{{ vault_llama_swap_key }}"}
+      - {unit: whisper.service, health_url: "http://localhost:9000/health"}
+
+- name: Bring them back
+  gpulease.core.llm_pause:
+    state: restored
+"""
+
+RETURN = r"""
+paused:
+  description: What the lease keeps paused, in the order taken.
+  returned: always
+  type: list
+  elements: dict
+  contains:
+    name: {description: "The unit, container or process.", type: str}
+    server: {description: The kind of server; null if it is not a recognised one., type: str}
+    kind: {description: "The step: V(unit), V(container), V(process) or V(models).", type: str}
+    how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str}
+    pid: {description: The server's process before the pause., type: int}
+    user: {description: Whose it is., type: str}
+    held_bytes: {description: What it held on the devices; null if unknown., type: int}
+    models: {description: The models that will be loaded again., type: list, elements: str}
+    also_stopped: {description: The unit's triggers and dependants., type: list, elements: str}
+    busy: {description: Whether it was answering a request., type: bool}
+    can_reload: {description: Whether a client can load a model again. The keeper then unloads it., type: bool}
+    shared_with: {description: The lease that had paused it first., type: str}
+    already: {description: Whether an earlier call paused it., type: bool}
+left:
+  description: The servers that were left up, with C(name), C(server), C(pid), C(user), C(held_bytes) and C(why).
+  returned: always
+  type: list
+  elements: dict
+restored:
+  description:
+    - What came back, with C(name), C(kind), C(how), C(held_bytes), C(models), C(downtime_seconds) and C(healthy),
+      which is null if it could not be asked. C(left_to) names the lease that still needs it paused.
+    - After a failure, what this call put back.
+  returned: always
+  type: list
+  elements: dict
+token:
+  description: The lease's token.
+  returned: when a lease is held
+  type: str
+summary:
+  description: A few lines for a person.
+  returned: always
+  type: str
+"""
+
+from ..module_utils._flows import pause
+from ..module_utils._flows.call import run_module
+
+SPEC: dict[str, dict[str, object]] = {
+    "state": {"type": "str", "default": "paused", "choices": ["paused", "restored"]},
+    "need": {"type": "raw"},
+    "servers": {"type": "raw"},
+    "protect": {"type": "raw"},
+    "method": {"type": "str", "default": "auto", "choices": ["auto", "unload", "stop"]},
+    "exclusive": {"type": "bool", "default": False},
+    "drain_timeout": {"type": "raw", "default": "2m"},
+    "grace": {"type": "raw", "default": "30s"},
+    "health_timeout": {"type": "raw", "default": "10m"},
+}
+
+
+def main() -> None:
+    run_module(pause.run, SPEC)
+
+
+if __name__ == "__main__":
+    main()
