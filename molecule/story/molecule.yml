@@ -1,0 +1,5 @@
+---
+platforms:
+  - name: gpu1
+    profile: strix-halo
+    read_only: true
