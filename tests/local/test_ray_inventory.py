@@ -5,10 +5,11 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from lab.common import REPO
+from lab.common import REPO, wait_until
 from lab.ray_dashboard import node, serve
 
 TOKEN = "s3cret-t0ken"
@@ -63,7 +64,7 @@ def test_only_live_gpu_nodes_are_hosts(server, ansible):
     assert found["ray_gpu"]["hosts"] == list(hosts) and int(hosts["twice.example.org"]["gpus_squared"]) == 4
     assert found["type_H100"]["hosts"] == ["restarted.example.org"]
     assert found["partial"]["hosts"] == ["twice.example.org_00000005"]
-    assert "no usable address" in done.stderr
+    assert "Left out the Ray node" in done.stderr
 
 
 def test_a_label_is_never_a_template_and_the_token_file_is_found(server, ansible, tmp_path):
@@ -90,3 +91,28 @@ def test_the_wait_ends_when_no_node_ever_joins(ansible):
     options = "monitor_expect_hosts=8 monitor_join_timeout=1"
     done = ansible("ansible-playbook", "gpulease.core.monitor", "-e", options, env={"RAY_AUTH_TOKEN": TOKEN})
     assert done.returncode == 2 and "Recording on 0 of 8 hosts." in done.stdout and "No host joined" in done.stdout
+
+
+def test_a_restarted_node_is_started_again_and_counted_once(server, ansible, tmp_path):
+    """Every node is this machine, and its system memory is the device."""
+    server.nodes = [node(1)]
+    here = {"ansible_connection": "'local'", "ansible_python_interpreter": repr(sys.executable)}
+    common = {"monitor_devices": "cpu", "monitor_state_dir": f"{tmp_path}/state", "monitor_output": f"{tmp_path}/out"}
+
+    def monitor(*args, **variables):
+        extra = json.dumps({**common, "monitor_ttl": "5m", "monitor_interval": "", **variables})
+        return ansible("ansible-playbook", "gpulease.core.monitor", "-e", extra, *args, token=TOKEN, compose=here)
+
+    try:
+        with ThreadPoolExecutor() as pool:
+            following = pool.submit(monitor, monitor_expect_hosts="2")
+            wait_until(lambda: list(tmp_path.glob("state/**/*.csv")))
+            server.nodes = [node(1, state="DEAD"), node(2, "gpu1.example.org"), node(3)]
+        said = following.result().stdout
+        assert "[localhost -> gpu1.example.org]" in said and "Recording on 2 of 2 hosts." in said
+        predicted = monitor("--check", monitor_state="stopped")
+        assert predicted.returncode == 0 and not (tmp_path / "out").exists(), predicted.stdout
+    finally:
+        stopped = monitor(monitor_state="stopped")
+    assert stopped.returncode == 0 and "covers 2 of 2 hosts" in stopped.stdout, stopped.stdout
+    assert sorted(path.suffix for path in (tmp_path / "out").iterdir()) == [".csv", ".html"]

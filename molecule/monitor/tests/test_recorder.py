@@ -76,9 +76,14 @@ def test_a_borrow_runs_beside_a_monitor_and_measures_only_its_job(idle, tmp_path
     watching = host.module("gpu_monitor")
     neighbour = host.spawn("simgpu hold 0=20G", "carol")
     wait_until(lambda: "holding" in neighbour.output())
-    job = {"train_name": "default", "train_devices": "0", "train_command": "simgpu hold 0=38G --util 90 --seconds 3"}
+    sim = "env LD_PRELOAD=/opt/lab/sim-build/libsimgpu-preload.so SIMGPU_MEMORY=0=50G"
+    host.unit("llm", f"{sim} llama-server -m /opt/lab/models/tiny.gguf --port 8080", user="alice")
+    wait_until(lambda: host.http("localhost:8080/health"))
+    job = {"train_name": "default", "train_devices": "0", "train_need": "50G"}
+    job["train_command"] = "simgpu hold 0=38G --util 90 --seconds 3"
     trained = host.playbook("playbooks/train.yml", job)
     neighbour.kill()
+    host.systemctl("stop llm", "alice")
     assert trained.rc == 0, trained
     (receipt,) = (one for one in host.module("gpu_info")["receipts"] if one["name"] == "default")
     assert receipt["suggested_need"] == "42GiB"
@@ -88,7 +93,8 @@ def test_a_borrow_runs_beside_a_monitor_and_measures_only_its_job(idle, tmp_path
     asked = {"monitor_state": "reported", "monitor_source": "borrow", "monitor_output": tmp_path}
     assert host.playbook("playbooks/monitor.yml", asked).rc == 0
     page = (tmp_path / "report.html").read_text()
-    assert "suggested need 42GiB" in page and page.count('["job",') == 1
+    assert "suggested need 42GiB" in page
+    assert [page.count(f'["{phase}",') for phase in ("pause", "job", "restore")] == [1, 1, 1]
     (seen,) = host.module("gpu_usage_info", recorded_by="monitor")["runs"]
     assert (seen["path"], [lease["name"] for lease in seen["leases"]]) == (watching["path"], ["default"])
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 INTERVALS = (0.1, 3600.0)
 SIZES = (64 * KIB, GIB // 4)
+_SUMMARY_TIMEOUT = 180.0
 
 
 def run(call: Call) -> None:
@@ -30,6 +31,8 @@ def run(call: Call) -> None:
     call.params["lease"] = options.name(recorder.OWN_LEASE + name, "lease")
     call.result.update(path=None, usage_path=None, running=False, expires_at=None, usage=[], token=call.params["token"])
     starting = call.params["state"] == "started"
+    if starting:  # outside the lock, since a shared folder can hang
+        _require_writable(settings["dest"])
     with tenancy.enter(call, must_be_open=starting) as held:
         if starting:
             _start(call, held, settings, ttl)
@@ -84,16 +87,10 @@ def _start(call: Call, held: tenancy.Tenancy, settings: dict[str, Any], ttl: flo
                 _set_ttl(call, lease, step, ttl)
             _describe(call, lease, step)
             return
-    _require_writable(settings["dest"])
     if call.check_mode:
         call.changed = True
         call.summary.append(f"Would record {_count(device_ids)} every {show_duration(settings['interval'])}.")
         return
-    if settings["dest"]:
-        try:
-            os.makedirs(settings["dest"], exist_ok=True)
-        except OSError as error:
-            raise bad_argument("dest", f"cannot create {settings['dest']}: {error.strerror}.") from error
     # Watching a device claims nothing, so a lease that we join keeps the devices that it has.
     lease = held.acquire(lease.devices if lease and joined else device_ids, exclusive=False, idle_timeout=None)
     call.result["token"] = held.token or lease.id
@@ -172,7 +169,7 @@ def _add_up(call: Call, last: Step | None) -> None:
     if last.get("error"):
         call.warnings.append(f"The recorder missed samples: {last['error']}")
     try:
-        call.result["usage"] = recorder.figures(last, [])["usage"]
+        call.result["usage"] = recorder.figures(last, [], _SUMMARY_TIMEOUT)["usage"]
     except Failure as failure:  # the recorder has stopped all the same
         call.warnings.append(f"The usage is unknown. {failure.msg}")
     call.summary += map(usage_line, call.result["usage"])

@@ -71,6 +71,8 @@ class Recording:
     def _open(self) -> None:
         step = self._step
         if not self._outputs:
+            if step["dest"]:
+                os.makedirs(step["dest"], exist_ok=True)
             self._outputs.append(CsvFile(step["usage_path"], step["max_bytes"], self._event_times))
         if step["dmon_name"] and len(self._outputs) == 1:
             self._outputs.append(DmonFile(step["path"], step["max_bytes"]))

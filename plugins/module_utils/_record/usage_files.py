@@ -41,7 +41,7 @@ class _Output:
         self.size += len(data)
 
 
-def draft_of(path: str) -> str:
+def _draft_of(path: str) -> str:
     return path + ".merging"
 
 
@@ -80,8 +80,8 @@ class CsvFile:
 
         while self._covered / self._span * sample_bytes > self._limit * 0.4:
             self._span *= 2
-        files.remove(draft_of(self._path))
-        draft = _Output(draft_of(self._path), usage.HEADER)
+        files.remove(_draft_of(self._path))
+        draft = _Output(_draft_of(self._path), usage.HEADER)
         try:
             for count, row in enumerate(usage.merged(rows(), self._span, self._breaks()), 1):
                 draft.append(usage.line(row))
@@ -89,14 +89,14 @@ class CsvFile:
                 if count % _ROWS_AT_A_TIME == 0 and reading:
                     yield True
             os.fsync(draft.descriptor)
-            os.rename(draft_of(self._path), self._path)
+            os.rename(_draft_of(self._path), self._path)
             draft, self._output = self._output, draft
             if self._output.size > self._limit * 0.7:  # gaps and breaks left more rows than the span promised
                 self._span *= 2
                 self._breaks = list if self._span > self._covered else self._breaks
         finally:
             os.close(draft.descriptor)
-            files.remove(draft_of(self._path))
+            files.remove(_draft_of(self._path))
 
 
 class DmonFile:

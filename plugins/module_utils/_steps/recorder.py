@@ -18,7 +18,7 @@ MAX_BYTES = 16 << 20
 OWN_LEASE = "gpu_monitor."
 _STOP_WAIT = 0.3
 _SAMPLE_WAIT = 2.0
-_SUMMARY_TIMEOUT = 20.0
+_SUMMARY_TIMEOUT = 10.0  # under the lock; a file of MAX_BYTES takes about a second
 
 
 def daemon_of(step: Step) -> str:
@@ -121,7 +121,7 @@ def _await_sample(lease: Lease, step: Step) -> None:
     clock.wait_for(lambda: size() != before, _SAMPLE_WAIT, slowest=0.01)
 
 
-def figures(run: Step, events: list[dict[str, Any]]) -> dict[str, Any]:
+def figures(run: Step, events: list[dict[str, Any]], timeout: float) -> dict[str, Any]:
     """The run's `usage` and `suggested_need`. It is read in a child, since a shared folder can hang."""
     from .._system.isolation import isolated
 
@@ -131,7 +131,7 @@ def figures(run: Step, events: list[dict[str, Any]]) -> dict[str, Any]:
         return usage_summary.summarise(usage.read(run["usage_path"]), events if run["borrow"] else None)
 
     what = f"Reading {run['usage_path']}"
-    return dict(isolated(summarise, timeout=_SUMMARY_TIMEOUT, reason="usage_unreadable", what=what))
+    return dict(isolated(summarise, timeout=timeout, reason="usage_unreadable", what=what))
 
 
 def undo(lease: Lease, step: Step) -> dict[str, Any]:
@@ -149,7 +149,7 @@ def undo(lease: Lease, step: Step) -> dict[str, Any]:
         lease.note(f"The usage recorder missed samples: {last['error']}")
     if last.get("sampled"):
         try:
-            facts.update(figures(step, lease.data["events"]), usage_path=step["usage_path"])
+            facts.update(figures(step, lease.data["events"], _SUMMARY_TIMEOUT), usage_path=step["usage_path"])
         except (Failure, OSError) as error:
             lease.note(f"The usage is unknown. {error}")
     return facts

@@ -14,6 +14,6 @@
       {%- endif %}
   run_once: true  # noqa: run-once[task] (with the free strategy it only repeats)
   vars:
-    __monitor_seen: "{{ __monitor_counted | map('extract', hostvars, '__monitor_nodes') | list | combine | dict2items }}"
+    __monitor_seen: "{{ __monitor_counted | map('extract', hostvars, '__monitor_nodes') | combine | dict2items }}"
     __monitor_good: "{{ __monitor_seen | rejectattr('value.problem') | list | length }}"
     __monitor_all: "{{ [__monitor_seen | length, __monitor_expected | default(0) | int] | max }}"

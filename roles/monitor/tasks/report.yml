@@ -26,7 +26,7 @@
     src: "{{ __monitor_file }}"
     dest: "{{ __monitor_output }}/{{ __monitor_file | basename }}"
     flat: true
-  loop: "{{ (__monitor_runs | map(attribute='usage_path') | list + __monitor_runs | map(attribute='path') | list) | unique }}"
+  loop: "{{ __monitor_runs | map(attribute='usage_path') | union(__monitor_runs | map(attribute='path')) }}"
   loop_control:
     loop_var: __monitor_file
   when: monitor_fetch == '' or monitor_fetch | bool
@@ -56,7 +56,8 @@
     __monitor_hosts: >-
       {{ ansible_play_hosts_all | map('extract', hostvars) | selectattr('__monitor_usage', 'defined')
          | map(attribute='inventory_hostname') | list }}
-    __monitor_results: "{{ dict(__monitor_hosts | zip(__monitor_hosts | map('extract', hostvars, '__monitor_usage'))) }}"
+    __monitor_results: >-
+      {{ dict(__monitor_hosts | zip(__monitor_hosts | map('extract', hostvars, '__monitor_usage'))) }}
   block:
     - name: Make the report's folder
       ansible.builtin.file:
