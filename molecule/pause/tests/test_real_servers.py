@@ -1,0 +1,163 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The real llama-server and the real Ollama, with clients."""
+
+import json
+import time
+from datetime import datetime
+
+import pytest
+from lab import wait_until
+from lab.llm import PRELOAD, TINY, await_health, call, held, hows, llama, pause, restore, warnings
+
+OLLAMA = "localhost:11434"
+# Streams one answer after another, and logs how each ended.
+CLIENT = """
+import json, sys, time, urllib.request
+url, body, log = sys.argv[1], sys.argv[2].encode(), open(sys.argv[3], "a", buffering=1)
+while True:
+    try:
+        answer = urllib.request.urlopen(urllib.request.Request(url, body, {"Content-Type": "application/json"}))
+    except OSError:  # it was down, or was going down: nothing was in flight
+        time.sleep(0.2)
+        continue
+    print("began", file=log)
+    try:
+        last = answer.read().strip().split(b"\\n")[-1]
+    except Exception as error:
+        last = repr(error).encode()
+    print("whole" if b'"stop":true' in last or b'"done":true' in last else "cut", file=log)
+    time.sleep(0.7)
+"""
+
+
+def start_ollama(host, user):
+    """As its installer does it, if `user` is root: a system unit with an account of its own."""
+    account = "User=bob\n" if user == "root" else ""
+    settings = f"Environment={PRELOAD} SIMGPU_MEMORY=0=20G OLLAMA_NO_CLOUD=1\nRestart=always\n{account}"
+    host.unit("ollama", f"[Service]\nExecStart={host.out('which ollama')} serve\n{settings}", user)
+    await_health(host, 11434, path="/")
+    for name in ("tiny", "embed"):
+        host.write(f"{name}.modelfile", f"FROM /opt/lab/models/{name}.gguf\nPARAMETER num_thread 1\n", "alice")
+        host.run(f"ollama create {name} -f {name}.modelfile", "alice")
+
+
+def loaded(host):
+    """Each model's context size, and its hours to live."""
+    return {
+        row["name"]: (
+            row["context_length"],
+            round((datetime.fromisoformat(row["expires_at"]).timestamp() - time.time()) / 3600),
+        )
+        for row in host.http(f"{OLLAMA}/api/ps").json()["models"]
+    }
+
+
+def three_borrows(host, url, body, check, methods=("auto",) * 3):
+    host.write("client.py", CLIENT, "alice")
+    host.write("client.log", "", "alice")
+    host.spawn(["python3", "client.py", url, json.dumps(body), "client.log"], "alice")
+    results = []
+    for method in methods:
+        seen = host.read("client.log", "alice").count("began")
+        wait_until(lambda seen=seen: host.read("client.log", "alice").count("began") > seen)
+        results.append(pause(host, method=method))
+        assert [item["healthy"] for item in restore(host)] == [True]
+        check()
+    outcomes = host.read("client.log", "alice").split()
+    assert (outcomes.count("cut"), outcomes.count("whole") >= 3) == (0, True)
+    return results
+
+
+@pytest.mark.parametrize("mode", ["single", "router"])
+def test_llama_server_goes_through_three_borrows_and_loses_no_request(fresh, mode):
+    host = fresh("nvidia-1")
+    host.spawn(
+        llama(8080, model=f"-m {TINY}" if mode == "single" else "--models-dir /opt/lab/models", context=8192), "alice"
+    )
+    await_health(host, 8080)
+    if mode == "router":
+        assert host.http("localhost:8080/completion", {"model": "tiny2", "prompt": "hi", "n_predict": 1})
+
+    def same_models():
+        if mode == "router":
+            rows = host.http("localhost:8080/models").json()["data"]
+            assert {row["id"] for row in rows if row["status"]["value"] == "loaded"} == {"tiny", "tiny2"}
+
+    body = {"model": "tiny", "prompt": "hi", "n_predict": 4000, "ignore_eos": True, "stream": True}
+    results = three_borrows(host, "http://localhost:8080/completion", body, same_models)
+    assert [hows(result) for result in results] == [{"llama-server": "stopped"}] * 3
+    assert any(result["paused"][0]["busy"] for result in results)
+
+
+def test_ollama_goes_through_three_borrows_and_keeps_context_and_keep_alive(fresh):
+    host = fresh("nvidia-1")
+    start_ollama(host, "alice")
+    options = {"num_ctx": 8192, "num_predict": 4000}
+    assert host.http(f"{OLLAMA}/api/generate", {"model": "tiny", "keep_alive": -1, "options": options})
+    assert host.http(f"{OLLAMA}/api/embed", {"model": "embed", "keep_alive": "5h", "options": {"num_ctx": 256}})
+    before = loaded(host)
+    assert before["embed:latest"] == (256, 5)
+
+    def same_models():
+        now = loaded(host)
+        assert (now["embed:latest"], now["tiny:latest"][0]) == ((256, 5), 8192)
+        assert now["tiny:latest"][1] > 1e6
+
+    body = {"model": "tiny", "prompt": "hi", "raw": True, "options": options}
+    results = three_borrows(host, f"http://{OLLAMA}/api/generate", body, same_models, ("auto", "stop", "auto"))
+    assert [hows(result) for result in results] == [{"ollama": "stopped"}] * 3
+
+
+def test_an_ollama_that_we_may_not_stop_is_unloaded_and_unloaded_again(fresh):
+    host = fresh("nvidia-1")
+    start_ollama(host, "root")
+    assert host.http(f"{OLLAMA}/api/generate", {"model": "tiny", "keep_alive": "3h", "options": {"num_ctx": 1024}})
+    result = pause(host, need="70G")
+    assert (hows(result), result["paused"][0]["can_reload"], held(host)) == ({"ollama": "unloaded"}, True, 0)
+    assert "only root may stop a system unit" in result["summary"]
+    assert not pause(host, need="70G")["changed"]
+    assert host.http(f"{OLLAMA}/api/embed", {"model": "embed", "input": "hi", "keep_alive": -1})
+    wait_until(lambda: held(host) == 0)
+    receipt = call(host, "gpu_lease", state="released")["receipt"]
+    assert any("unloaded it again" in warning for warning in receipt["warnings"])
+    assert loaded(host) == {"tiny:latest": (1024, 3)}
+
+
+def test_an_idle_ollama_is_down_with_exclusive_and_otherwise_watched(fresh):
+    host = fresh("nvidia-1")
+    start_ollama(host, "alice")
+    proxy = (
+        "[Unit]\nRequires=ollama.service\n[Service]\nExecStart=/usr/lib/systemd/systemd-socket-proxyd 127.0.0.1:11434"
+    )
+    host.unit("front", proxy, "alice", start=False)
+    host.unit("front.socket", "[Socket]\nListenStream=127.0.0.1:11435\n", "alice")
+    (entry,) = pause(host, exclusive=True)["paused"]
+    assert (entry["name"], entry["also_stopped"]) == ("ollama.service", ["front.socket"])
+    assert not host.http("localhost:11435/")
+    assert not host.active("ollama", "alice")
+    restore(host)
+
+    token = call(host, "gpu_lease")["token"]
+    result = pause(host, token=token)
+    assert (result["changed"], result["paused"]) == (False, [])
+    assert "ollama.service is idle and was left up" in warnings(result)
+    assert host.http("localhost:11435/api/generate", {"model": "tiny"})
+    receipt = call(host, "gpu_lease", state="released", token=token)["receipt"]
+    assert any("ollama.service was left up and took 20 GiB" in warning for warning in receipt["warnings"])
+
+
+def test_a_router_can_be_unloaded_and_a_request_is_cut_off_only_at_the_drain_timeout(fresh):
+    host = fresh("nvidia-1")
+    router = host.spawn(llama(8080, model="--models-dir /opt/lab/models"), "alice")
+    host.unit("single", llama(8081, context=32768), "alice")
+    await_health(host, 8080, 8081)
+    assert host.http("localhost:8080/completion", {"model": "tiny", "prompt": "hi", "n_predict": 1})
+    endless = {"prompt": "hi", "n_predict": 30000, "ignore_eos": True}
+    host.spawn(["curl", "localhost:8081/completion", "--json", json.dumps(endless)], "alice")
+    result = pause(host, method="unload")
+    assert (hows(result), router.alive(), held(host)) == ({"llama-server": "unloaded"}, True, 30)
+    assert "method is unload" in result["left"][0]["why"]
+    result = pause(host, servers="single", drain_timeout=1, grace=1)
+    assert "single.service was still answering after 1s" in warnings(result)
+    assert [item["models"] for item in restore(host)] == [[], ["tiny"]]
+    assert held(host) == 60
