@@ -54,7 +54,7 @@ def test_in_a_container_a_host_pid_that_names_a_local_process_is_not_signalled(g
 def test_containers_stop_through_their_engine_and_go_only_when_asked(gpus, reasons):
     first = gpus.container("docker", "carol", "ci_1", "@0=20G", "--gpus device=0 --init")
     second = gpus.container("docker", "carol", "scratch", "@0=20G", "--gpus device=0 --init --restart always")
-    rootless = gpus.container("podman", "carol", "trial", "@0=20G", f"{CDI}0 --init")
+    rootless = gpus.container("podman", "carol", "trial", "@0=20G", f"{CDI}0 --init --user 1000")
     gpus.run_container("docker", "carol", "ci_idle", "--gpus all", "sleep 600")
 
     result = gpus.clear(user="carol", targets="ci_*", remove_containers=True)

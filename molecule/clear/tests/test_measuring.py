@@ -60,14 +60,17 @@ def test_each_holder_is_traced_to_its_owner_and_without_root_the_view_is_incompl
         assert result["complete"] == (user == "root")
 
 
-def test_a_slow_driver_is_waited_for_and_a_stuck_one_is_a_bounded_failure(gpus):
-    orphan = gpus.orphan("0=40G")
+def test_a_slow_driver_is_waited_for_and_a_stuck_one_is_a_bounded_failure(gpus, other):
+    sick = other("nvidia-1")
+    orphan = sick.orphan("0=40G")
+    sick.host.run("simgpu fault stuck")
+    play = sick.host.playbook("gpulease.core.clear", background=True)
+    gpus.orphan("0=40G")
     gpus.host.run("simgpu fault slow 6")
     assert info(gpus)["devices"][0]["used_bytes"] == 40 * GIB
-    gpus.host.run("simgpu reset; simgpu fault stuck")
-    result = gpus.clear()
+    result = play.wait().results[-1]["result"]
     assert result["reason"] == "probe_failed" and "did not answer" in result["msg"] and result["host_fault"]
-    assert gpus.running(orphan)
+    assert sick.running(orphan)
 
 
 def test_a_mixed_host_has_one_sequence_and_a_broken_vendor_blocks_only_itself(other):

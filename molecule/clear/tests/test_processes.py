@@ -28,12 +28,14 @@ class Actor:
         return os.getpid()
 
     def leak(self):
-        return int(subprocess.check_output("simgpu hold 0=20G --detach", shell=True)), os.getpid()
+        return int(subprocess.check_output("setsid simgpu hold 0=20G --detach", shell=True)), os.getpid()
 
 ray.init(num_cpus=2, include_dashboard=False, object_store_memory=100 << 20, _node_ip_address="127.0.0.1")
 live, doomed = Actor.remote(), Actor.remote()
 worker, (child, crashed) = ray.get([live.hold.remote(), doomed.leak.remote()])
 os.kill(crashed, 9)
+while os.path.exists(f"/proc/{crashed}/fd/0"):
+    time.sleep(0.05)
 print("pids", worker, child, flush=True)
 time.sleep(600)
 """

@@ -131,13 +131,21 @@ class _Clearing:
                     self.verdicts = [verdict for verdict in self.verdicts if not verdict.end]
                     break
                 self.watch(watched)
-            elif any(found.short and found.leaks for found in self.gauges()) and clock.now() < deadline:
-                if self.drained(min(1.0, deadline - clock.now())):
+            elif (patience := self.patience(deadline)) > 0:
+                if self.drained(min(1.0, patience)):
                     break
             else:
                 break
             self.look()
         self.verify()
+
+    def patience(self, deadline: float) -> float:
+        """How much longer to wait for memory that nobody holds, which may be on its way back."""
+        leaking = [found for found in self.gauges() if found.short and found.leaks]
+        if any(found.short > found.returning for found in leaking):
+            return deadline - clock.now()
+        # A pause can meet the need, so this wait only spares a server.
+        return min(deadline, deadline - self.timeout + SETTLE) - clock.now() if leaking and self.ended else 0
 
     def end(self, due: list[Verdict]) -> float:
         """End them all at once. Returns the deadline for their memory."""

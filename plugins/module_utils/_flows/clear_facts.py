@@ -31,7 +31,9 @@ def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Poli
     if any(pattern.startswith("port:") for pattern in (*policy.targets, *policy.protect)):
         table = {pid: process._replace(ports=_ports(pid)) for pid, process in table.items()}
     containers = _containers(seen, here)
-    seen = seen._replace(holders=[_with_unit(holder, containers) for holder in seen.holders])
+    # One that has exited meanwhile is memory on its way back, not a blocker.
+    holders = [_with_unit(h, containers) if h.pid in table else h._replace(identity=None) for h in seen.holders]
+    seen = seen._replace(holders=holders)
     pids = {holder.pid for holder in here}
     owners = {holder.owner for holder in seen.holders if holder.pid in pids}
     units = {(owner.uid, owner.name if owner.kind.endswith("_unit") else owner.unit) for owner in owners}

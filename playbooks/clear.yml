@@ -1,0 +1,27 @@
+---
+# Every variable is optional: clear_devices, clear_need or clear_max_used, clear_scope, clear_targets, clear_protect,
+# clear_grace, clear_timeout, clear_remove_containers and clear_state_dir. See ansible-doc gpulease.core.gpu_vram_clear.
+- name: Clear stale device memory
+  hosts: "{{ gpulease_hosts | default('all', true) }}"
+  gather_facts: false
+  tasks:
+    - name: Check the choice of hosts
+      ansible.builtin.import_tasks: tasks/one_host.yml
+
+    - name: End stale holders
+      gpulease.core.gpu_vram_clear:
+        devices: "{{ clear_devices | default(omit) }}"
+        need: "{{ clear_need | default('') }}"
+        max_used: "{{ clear_max_used | default('') }}"
+        scope: "{{ clear_scope | default('orphans', true) }}"
+        targets: "{{ clear_targets | default([]) }}"
+        protect: "{{ clear_protect | default([]) }}"
+        grace: "{{ clear_grace if clear_grace | default('') not in ['', none] else omit }}"
+        timeout: "{{ clear_timeout if clear_timeout | default('') not in ['', none] else omit }}"
+        remove_containers: "{{ clear_remove_containers | default(false, true) }}"
+        state_dir: "{{ clear_state_dir | default('') }}"
+      register: clear_result
+
+    - name: Summary
+      ansible.builtin.debug:
+        msg: "{{ clear_result.summary }}"
