@@ -51,7 +51,7 @@ def job(script, size="60G", **more):
 def leftovers(host, user="alice"):
     """Whatever a finished borrow must not leave behind."""
     script = """
-        systemctl --user list-units --all --plain --no-legend 'gpulease-*' | grep -v 'gpulease-\\(restored\\|boot\\)'
+        systemctl --user list-units --all --plain --no-legend 'gpulease-*' | grep -v 'gpulease-\\(server\\|boot\\)'
         podman ps --all --format '{{.Names}}'
         find ~/.config ~/.local/state -name 'gpulease-*' -o -name 'record.*' -o -name '*.spec'
         pgrep --list-full --full 'gpuleas[e]/.*/code/'
