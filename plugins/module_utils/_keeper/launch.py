@@ -57,7 +57,7 @@ def open_lease(store: Store, name: str, devices: list[str], settings: dict[str, 
         _arm_trigger(lease, warnings)
         _await(lease)
     except Failure:
-        survival.remove_trigger(lease)
+        survival.remove_trigger(lease.data["trigger"])
         for leftover in (RECORD, SPARE):
             files.remove(lease.path(leftover))
         if not daemons.running(lease.folder, "keeper"):

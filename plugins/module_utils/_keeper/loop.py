@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from .._record import daemons
-from .._record.lease import RECEIPT, Lease, load
+from .._record.lease import RECEIPT, Lease, load, tidy
 from .._record.store import Store, machine_id
 from .._steps.kinds import TENDED, handler
 from .._system import clock
@@ -77,7 +77,7 @@ class Keeper:
         with self.store.locked():
             lease = load(self.folder)
             if lease is None:
-                return False
+                return self._clear_up()
             if not self._reason(lease):
                 release.settle(lease)
             if why := self._reason(lease):
@@ -120,7 +120,7 @@ class Keeper:
     def _await_record(self) -> bool:
         """There is no record: the lease has ended, or its creator is still writing it, or has died."""
         if os.path.exists(os.path.join(self.folder, RECEIPT)) or not os.path.isdir(self.folder):
-            return False
+            return self._clear_up()
         try:
             with self.store.locked(timeout=0):
                 if load(self.folder):
@@ -128,11 +128,19 @@ class Keeper:
                 import shutil
 
                 shutil.rmtree(self.folder, ignore_errors=True)
-                return False
+                return self._clear_up()
         except Failure as failure:
             if failure.reason != "busy":
                 raise
             return True
+
+    def _clear_up(self) -> bool:
+        """Whoever removed the record may have died before removing the rest."""
+        from . import survival
+
+        survival.remove_trigger(survival.trigger_paths(self.folder.rpartition(".")[2]))
+        tidy(self.folder)
+        return False
 
 
 def _owner_at_work(lease: Lease) -> bool:

@@ -5,12 +5,11 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from contextlib import suppress
 from typing import Any
 
 from .._record import joblog
-from .._record.lease import FORMAT, RECEIPT, RECORD, SPARE, Lease
+from .._record.lease import FORMAT, RECEIPT, RECORD, SPARE, Lease, tidy
 from .._record.store import Store
 from .._system import clock, files
 from . import survival
@@ -18,7 +17,6 @@ from . import survival
 KEPT_RECEIPTS = 100
 KEPT_DAYS = 90
 KEPT_CODE = 12
-_WORKING_FILES = (".lock", ".wake", ".spec", ".beat", ".spare", ".old")
 
 
 def build(lease: Lease) -> dict[str, Any]:
@@ -49,26 +47,23 @@ def finish(store: Store, lease: Lease) -> dict[str, Any]:
     with suppress(OSError):  # in the record's spare file, so it fits on a full disk; and it never blocks the release
         files.overwrite(lease.path(SPARE), json.dumps(receipt, indent=1).encode() + b"\n", sync=True)
         os.rename(lease.path(SPARE), lease.path(RECEIPT))
-    survival.remove_trigger(lease)
+    # The record goes first: while it is there, a reboot must start its keeper. The keeper repeats what follows.
     files.remove(lease.path(RECORD))
     with suppress(OSError):
         files.sync_folder(lease.folder)
-        lease.poke()
-        tidy(lease.folder)
-        _prune(store)
+    survival.remove_trigger(lease.data["trigger"])
+    lease.poke()
+    tidy(lease.folder)
+    with suppress(OSError):
+        _prune(store, lease.folder)
     return receipt
 
 
-def tidy(folder: str) -> None:
-    for name in files.list_folder(folder):
-        if name.endswith(_WORKING_FILES):
-            files.remove(os.path.join(folder, name))
-
-
-def _prune(store: Store) -> None:
+def _prune(store: Store, latest: str) -> None:
+    """Ages are measured from the receipt just written, since the disk's clock need not be ours."""
     finished = [folder for folder in store.folders() if not os.path.lexists(os.path.join(folder, RECORD))]
-    finished.sort(key=os.path.getmtime, reverse=True)
-    too_old = time.time() - KEPT_DAYS * 86400
+    finished.sort(key=lambda folder: (folder == latest, os.path.getmtime(folder)), reverse=True)
+    too_old = os.path.getmtime(latest) - KEPT_DAYS * 86400
     stale = [path for rank, path in enumerate(finished) if rank >= KEPT_RECEIPTS or os.path.getmtime(path) < too_old]
     if len(finished) == len(store.folders()):  # an open lease's daemons may run any of the copies
         parent = os.path.join(store.folder, "code")

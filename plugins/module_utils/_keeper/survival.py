@@ -81,7 +81,7 @@ def write_trigger(lease: Lease, argv: list[str]) -> None:
         files.sync_folder(os.path.dirname(path))
 
 
-def remove_trigger(lease: Lease) -> None:
-    for path in reversed(lease.data["trigger"]):
-        with suppress(OSError):  # a trigger that stays finds no lease, and exits
+def remove_trigger(paths: list[str]) -> None:
+    for path in reversed(paths):
+        with suppress(OSError):  # a trigger that stays finds no lease, and tries again
             os.unlink(path)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from .._system import files, processes
 from .._system.errors import Failure
 from . import lock
-from .lease import Lease, load
+from .lease import Lease, load, tidy
 
 START_TIMEOUT = 30.0
 
@@ -72,6 +72,8 @@ def become(folder: str, daemon: str) -> bool:
     path = os.path.join(folder, f"{daemon}.lock")
     try:
         descriptor = lock.take(path, timeout=1)
+        while descriptor is None and not lock.held(path):  # on a slow host, one who only asks can be in the way
+            descriptor = lock.take(path, timeout=1)
     except FileNotFoundError:
         return False
     if descriptor is not None:
@@ -88,6 +90,8 @@ def wanted(folder: str, step_id: str) -> bool:
     An undo marks the record first and looks at the lock second. So either it sees the daemon, or the daemon sees it.
     """
     lease = load(folder)
+    if lease is None:  # it started too late, and has made its lock in a folder that was already tidy
+        tidy(folder)
     if lease is None or lease.closing:
         return False
     return any(step.get("id") == step_id and not step.get("stopping") for step in lease.steps())

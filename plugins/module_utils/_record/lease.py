@@ -18,6 +18,7 @@ RECORD, SPARE, RECEIPT = "record.json", "record.spare", "receipt.json"
 # Room for all that a release adds to a record, and for the receipt that replaces it.
 _HEADROOM = 32 << 10
 _MOST_NOTES = 20
+_WORKING_FILES = (".lock", ".wake", ".spec", ".beat", ".spare", ".old")
 _SHAPE = {"id": str, "name": str, "boot_id": str, "devices": list, "steps": list, "closing": (dict, type(None))}
 
 # A step is plain JSON, so that fields from a later release survive a rewrite by an earlier keeper.
@@ -129,6 +130,14 @@ def poke(folder: str, daemon: str) -> None:
             os.write(pipe, b".")
         finally:
             os.close(pipe)
+
+
+def tidy(folder: str) -> None:
+    """Remove the working files of a lease that has ended."""
+    for name in files.list_folder(folder):
+        if name.endswith(_WORKING_FILES):
+            with suppress(OSError):
+                os.unlink(os.path.join(folder, name))
 
 
 def unwritable(folder: str, error: OSError) -> Failure:

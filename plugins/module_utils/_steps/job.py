@@ -31,10 +31,10 @@ def start(lease: Lease, step: Step, spec: dict[str, Any], code_folder: str) -> N
     try:
         files.write_slot(path(lease.folder, job_id, "status"), {"name": step["label"]})
         files.overwrite(path(lease.folder, job_id, "log"), b"")
+        files.write_slot(path(lease.folder, job_id, "beat"), {"at": clock.now()})
         files.overwrite(path(lease.folder, job_id, "spec"), json.dumps(spec).encode())
     except OSError as error:
         raise unwritable(lease.folder, error) from error
-    beat(lease.folder, job_id)
     if lease.steps("hold"):
         from . import hold
 
@@ -55,7 +55,8 @@ def start(lease: Lease, step: Step, spec: dict[str, Any], code_folder: str) -> N
 def beat(folder: str, job_id: str) -> None:
     """Tell the runner that a controller is still waiting."""
     with suppress(OSError):
-        files.write_slot(path(folder, job_id, "beat"), {"at": clock.now()})
+        if os.path.exists(path(folder, job_id, "beat")):  # it goes with the lease
+            files.write_slot(path(folder, job_id, "beat"), {"at": clock.now()})
 
 
 def collect(folder: str, job_id: str) -> None:
