@@ -112,6 +112,12 @@ def test_privileged_only_when_asked_and_then_still_kept_to_its_devices():
     assert asked.isdisjoint(run_line(ASCEND).argv) and asked <= set(run_line(ASCEND, privileged=True).argv)
 
 
+def test_a_container_gets_an_init_unless_podman_would_refuse_it():
+    assert "--init" in run_line(NVIDIA, PODMAN).argv
+    assert "--init" not in run_line(NVIDIA, PODMAN._replace(has_init=False)).argv
+    assert "--init" not in run_line(NVIDIA, PODMAN, extra_args="--pid=host").argv
+
+
 def test_a_mount_of_the_users_replaces_ours():
     argv = run_line(ASCEND, volumes=["/opt/dcmi:/usr/local/dcmi/"]).argv
     assert [word for word in argv if "dcmi" in word] == ["--volume=/opt/dcmi:/usr/local/dcmi/"]

@@ -99,6 +99,8 @@ class Container:
             if self.engine == "podman":
                 raise bad_argument("shm_size", f"podman refuses it with ipc: {ipc}. Drop one of them.")
             self.call.warnings.append(f"shm_size has no effect with ipc: {ipc}.")
+        if not self._host.has_init:
+            self.call.warnings.append("podman's init is missing, so the job may ignore SIGTERM. Install catatonit.")
         if self._host.rootless:
             container_flags.require_access(devices)
         network = self.call.params["network"]
@@ -155,7 +157,8 @@ class Container:
             f"--name={self.name}",
             f"--label={LABEL}={job_id}",
         ]
-        if not any(word.partition("=")[0] == "--pid" for word in self.extra_args):  # podman refuses the two together
+        own_pids = not any(word.partition("=")[0] == "--pid" for word in self.extra_args)
+        if self._host.has_init and own_pids:  # otherwise podman would refuse to start it
             ours.append("--init")
         argv = [commands.which(self._engine.name) or self._engine.name, "run", *ours, f"--env={MARKER}={job_id}"]
         argv += [*self._flags(devices), self.image, *self.job.command]

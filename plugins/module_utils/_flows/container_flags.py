@@ -15,6 +15,7 @@ from .._system.engines import Engine
 from .._system.errors import Failure
 
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+_PODMAN_HELPERS = tuple(f"/usr{local}/{lib}/podman" for local in ("", "/local") for lib in ("libexec", "lib"))
 _NVIDIA_HOOKS = ("nvidia-container-runtime-hook", "nvidia-container-toolkit")
 _ASCEND_DRIVER = (
     "/usr/local/dcmi",
@@ -33,6 +34,7 @@ class Host(NamedTuple):
     engine: str
     rootless: bool = False
     selinux: bool = False
+    has_init: bool = True
     nvidia_hook: bool = False
     cdi_names: frozenset[str] = frozenset()  # of nvidia.com/gpu
     card_numbers: Mapping[str, int] = {}  # NVIDIA's own, by device id; they differ from ours beside MIG
@@ -49,6 +51,7 @@ def inspect_host(engine: Engine, devices: list[Device]) -> Host:
         engine=engine.name,
         rootless=engine.name == "podman" and os.geteuid() != 0,
         selinux=os.path.exists("/sys/fs/selinux/enforce"),
+        has_init=engine.name != "podman" or bool(commands.which("catatonit", _PODMAN_HELPERS)),
         nvidia_hook=any(map(commands.which, _NVIDIA_HOOKS)),
         cdi_names=frozenset(name for found in names for name in found),
         card_numbers={card: number for number, card in enumerate(cards)},

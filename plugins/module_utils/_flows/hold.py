@@ -134,8 +134,9 @@ class _Taking:
         for device in devices:
             wanted, had = hold_plan.goal(self.request, device, system), self.had.get(device.id, 0)
             old = self.step["goals"].get(device.id, {}) if self.step else {}
+            same = self.step and self.step["confirmed"] and all(old.get(key, -1) == wanted[key] for key in wanted)
             whole = had > 0 and had >= (old["bytes"] or 0) - hold.SLACK
-            if all(old.get(key, -1) == wanted[key] for key in wanted) and (whole or device.id in self.lent):
+            if same and (whole or device.id in self.lent):
                 continue
             if device.id in self.lent:
                 most = (device.total_bytes or 0) - max(wanted["keep_free"], wanted["reserve"])

@@ -44,6 +44,8 @@ def require_holdable(device: Device) -> None:
     if device.vendor not in VENDORS:
         advice = "Only NVIDIA, AMD and Ascend devices can be held: choose them with `devices`."
         raise Failure("no_runtime", f"Cannot hold memory on {device.label}. {advice}")
+    if device.runtime_id is None:
+        raise Failure("no_runtime", f"The vendor's runtime cannot reach {device.label}. Choose other devices.")
     if device.total_bytes is None or device.free_bytes is None:
         raise Failure("probe_failed", f"The driver does not say how much of {device.label} is free.")
 

@@ -8,6 +8,7 @@ import os
 import select
 import sys
 import time
+from contextlib import suppress
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
 # One order a line comes in: SERIAL BYTES KEEP_FREE RESERVE SECONDS TITLE. BYTES below 0 means to stand by, with
@@ -220,9 +221,11 @@ class Pile:
     def _bind(self) -> bool:
         try:
             self.runtime.bind()
-            self.bound = self._room() > 0
         except Full:
             return False
+        with suppress(Full):
+            self.runtime.give(self.runtime.take(PAGE))  # a runtime makes part of its context only at first use
+            self.bound = self._room() > 0
         if not self.bound:  # the context alone leaves too little
             self.runtime.unbind()
         return self.bound
@@ -286,11 +289,8 @@ def serve(pile: Pile) -> None:
 def main(vendor: str) -> None:
     # If the system runs out of memory, this process should be the first to go.
     for name, value in (("comm", "gpulease-hold"), ("oom_score_adj", "1000")):
-        try:
-            with open(f"/proc/self/{name}", "w") as file:
-                file.write(value)
-        except OSError:
-            continue
+        with suppress(OSError), open(f"/proc/self/{name}", "w") as file:
+            file.write(value)
     try:
         runtime = load(vendor)
         runtime.start()
