@@ -20,6 +20,7 @@ build_ignore:
   - benchmarks
   - collections
   - dist
+  - gpu-usage
   - gpulease-*
   - molecule
   - pins

@@ -1,3 +1,3 @@
 ---
 - name: Train on borrowed devices
-  ansible.builtin.import_playbook: gpulease.core.train
+  import_playbook: gpulease.core.train  # noqa: fqcn[action-core] (AWX looks for the short name)

@@ -13,7 +13,12 @@ from pathlib import Path
 
 from .common import HERE, REPO, children, in_cgroup, wait_until
 
-ANSIBLE_PLAYBOOK = Path(sys.executable).with_name("ansible-playbook")
+# `make versions` sets these two.
+ANSIBLE_PLAYBOOK = Path(
+    os.environ.get("GPULEASE_ANSIBLE_PLAYBOOK") or Path(sys.executable).with_name("ansible-playbook")
+)
+# For plays against this machine.
+TARGET_PYTHON = os.environ.get("GPULEASE_TARGET_PYTHON") or sys.executable
 
 
 def _literal(value):

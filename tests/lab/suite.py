@@ -5,6 +5,7 @@ import argparse
 import contextlib
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,6 +23,9 @@ from .common import REPO, unavailable
 ORDER = ["faults", "story", "pause", "fleet", "shared", "clear", "monitor", "lab"]
 TIMEOUT = 20 * 60
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+MAKE = ["make", "--no-print-directory"]
+# What of tests/local also runs on the oldest and the newest ansible-core. Between them they use every role.
+SLICE = "tests/local/test_packaging.py tests/local/test_runner.py -k '(fleet and tarball) or surveys_answers'"
 MOLECULE = [sys.executable, "-m", "molecule", "test", "--no-command-borders", "--no-report", "--scenario-name"]
 
 
@@ -83,9 +87,9 @@ class Suite:
             self.results[line] = outcomes
         return not outcomes["failed"]
 
-    def scenario(self, name, built):
+    def after(self, built, name, argv, **options):
         if built.result():
-            self.run(f"scenario {name}", [*MOLECULE, name], lab=True)
+            self.run(name, argv, **options)
 
     def submit(self, pool, names):
         """Queue the named scenarios, or everything."""
@@ -95,14 +99,20 @@ class Suite:
         if not unavailable():
             jobs.append(pool.submit(self.run, "lab build", [sys.executable, "-m", "lab", "build"], tests=False))
         if not names:
-            jobs.append(pool.submit(self.run, "lint", ["make", "--no-print-directory", "-k", "linters"], tests=False))
-            jobs += [pool.submit(self.run, path, [*PYTEST, path]) for path in ("tests/unit", "tests/local")]
+            tools = pool.submit(self.run, "environments", [*MAKE, "environments"], tests=False)
+            jobs += [tools, pool.submit(self.run, "lint", [*MAKE, "-k", "linters"], tests=False)]
+            jobs.append(pool.submit(self.run, "tests/unit", [*PYTEST, "tests/unit"]))
+            jobs.append(pool.submit(self.after, tools, "tests/local", [*PYTEST, "tests/local"]))
         for name in scenarios:
             if unavailable():
                 # The tests skip themselves, so they are counted.
                 jobs.append(pool.submit(self.run, f"scenario {name}", [*PYTEST, f"molecule/{name}/tests"], lab=True))
             else:
-                jobs.append(pool.submit(self.scenario, name, jobs[0]))
+                jobs.append(pool.submit(self.after, jobs[0], f"scenario {name}", [*MOLECULE, name], lab=True))
+        if not names and (self.require_lab or shutil.which("micromamba")):
+            for core in ("oldest", "newest"):
+                argv = [*MAKE, "versions", f"CORES={core}", f"ARGS={SLICE}"]
+                jobs.append(pool.submit(self.after, tools, f"{core} ansible-core", argv))
         return jobs
 
     def interrupt(self):
@@ -129,6 +139,8 @@ def main():
     print("", *suite.results, sep="\n")
     if unavailable():
         print(f"The Molecule scenarios were skipped: {unavailable()}.")
+    if not options.scenarios and not shutil.which("micromamba"):
+        print("The oldest and the newest ansible-core were not tested: micromamba is not on PATH.")
     total = sum(suite.results.values(), Counter())
     print(summary(total))
     return 1 if total["failed"] else 0

@@ -4,15 +4,11 @@
 import json
 import os
 import subprocess
-import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 from lab import REPO, wait_until
-
-ANSIBLE_PLAYBOOK = os.environ.get("GPULEASE_ANSIBLE_PLAYBOOK") or Path(sys.executable).with_name("ansible-playbook")
-TARGET_PYTHON = os.environ.get("GPULEASE_TARGET_PYTHON") or sys.executable
+from lab.plays import ANSIBLE_PLAYBOOK, TARGET_PYTHON
 
 
 class Run:
@@ -94,3 +90,4 @@ def play(tmp_path):
         run.process.kill()
     if player.records():
         player("gpulease.core.restore")
+    assert not [run for run in player.runs if "DEPRECATION WARNING" in run.output]

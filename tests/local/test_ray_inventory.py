@@ -4,12 +4,11 @@
 import json
 import os
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from lab.common import REPO, wait_until
+from lab.plays import ANSIBLE_PLAYBOOK, TARGET_PYTHON
 from lab.ray_dashboard import node, serve
 
 TOKEN = "s3cret-t0ken"
@@ -28,7 +27,7 @@ def ansible(server, tmp_path):
         source = tmp_path / "cluster.ray.yml"
         source.write_text(json.dumps({"plugin": "gpulease.core.ray", "url": server.url, **settings}))
         clean = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-        argv = [Path(sys.executable).with_name(tool), "-i", source, *args]
+        argv = [ANSIBLE_PLAYBOOK.with_name(tool), "-i", source, *args]
         env = {**clean, "HOME": str(tmp_path), **(env or {})}
         done = subprocess.run(argv, cwd=REPO, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         assert TOKEN not in done.stdout + done.stderr
@@ -96,7 +95,7 @@ def test_the_wait_ends_when_no_node_ever_joins(ansible):
 def test_a_restarted_node_is_started_again_and_counted_once(server, ansible, tmp_path):
     """Every node is this machine, and its system memory is the device."""
     server.nodes = [node(1)]
-    here = {"ansible_connection": "'local'", "ansible_python_interpreter": repr(sys.executable)}
+    here = {"ansible_connection": "'local'", "ansible_python_interpreter": repr(TARGET_PYTHON)}
     common = {"monitor_devices": "cpu", "monitor_state_dir": f"{tmp_path}/state", "monitor_output": f"{tmp_path}/out"}
 
     def monitor(*args, **variables):
