@@ -58,7 +58,7 @@ def test_the_unit_is_paused_for_the_job_and_the_hand_started_server_is_untouched
 
 def test_a_failed_job_fails_the_play_with_its_last_lines_after_the_restore(box):
     before = by_hand(box)
-    play = box.playbook("train.yml", story.job("echo 'out of {{ luck }}'; exit 3", size="110G"))
+    play = box.playbook("train.yml", story.job("echo 'out of {''{ luck }}'; exit 3", size="110G"))
     assert play.rc == 2, play
     result = failure(play)
     assert (result["reason"], result["exit_code"]) == ("job_failed", 3)
