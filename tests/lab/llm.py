@@ -2,12 +2,13 @@
 """LLM servers in lab hosts, and llm_pause against them."""
 
 import functools
-import io
 import json
-import tarfile
+import shutil
+import subprocess
+import tempfile
 from pathlib import Path
 
-from . import REPO, wait_until
+from . import PYTHON39, REPO, wait_until
 
 GIB = 1 << 30
 MODULES, PACKAGE = "/opt/modules", "ansible_collections/gpulease/core"
@@ -41,18 +42,21 @@ def held(host, device=0):
 
 
 def pids(host, name):
-    return [int(pid) for pid in host.out(["pgrep", "-x", name], check=False).split()]
+    return [int(pid) for pid in host.out(["pgrep", "--runstates", "D,R,S", "-x", name], check=False).split()]
 
 
 @functools.cache
 def _sources():
+    """The modules and what they need of Ansible, compiled for Python 3.9, as a tar file."""
     import ansible
 
-    archive, core = io.BytesIO(), Path(ansible.__file__).parent
-    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-        for source, name in ((core / "module_utils", "ansible/module_utils"), (REPO / "plugins", f"{PACKAGE}/plugins")):
-            tar.add(source, name, filter=lambda member: None if "__pycache__" in member.name else member)
-    return archive.getvalue()
+    with tempfile.TemporaryDirectory() as folder:
+        plain = shutil.ignore_patterns("__pycache__", "facts", "powershell", "csharp")
+        shutil.copytree(Path(ansible.__file__).parent / "module_utils", f"{folder}/ansible/module_utils", ignore=plain)
+        shutil.copytree(REPO / "plugins", f"{folder}/{PACKAGE}/plugins", ignore=plain)
+        Path(folder, "ansible/__init__.py").touch()
+        subprocess.run([PYTHON39, "-m", "compileall", "-qq", folder], check=False)  # the controller's plugins may fail
+        return subprocess.run(["tar", "-cC", folder, "."], capture_output=True, check=True).stdout
 
 
 def call(host, module="llm_pause", *, user="alice", check=False, **args):
@@ -60,9 +64,8 @@ def call(host, module="llm_pause", *, user="alice", check=False, **args):
     if not host.exists(MODULES):
         host.run(f"mkdir {MODULES} && tar -xC {MODULES} --no-same-owner && chmod -R a+rX {MODULES}", stdin=_sources())
     given = json.dumps({"ANSIBLE_MODULE_ARGS": {**args, "_ansible_check_mode": check}})
-    command = ["python3", "-m", f"{PACKAGE.replace('/', '.')}.plugins.modules.{module}"]
-    env = {"PYTHONPATH": MODULES, "PYTHONPYCACHEPREFIX": f"/tmp/compiled-{user}"}
-    run = host.ssh(command, user, check=False, stdin=given, env=env, timeout=300)
+    command = [PYTHON39, "-m", f"{PACKAGE.replace('/', '.')}.plugins.modules.{module}"]
+    run = host.ssh(command, user, check=False, stdin=given, env={"PYTHONPATH": MODULES}, timeout=300)
     assert run.stdout, run.stderr
     return run.json()
 

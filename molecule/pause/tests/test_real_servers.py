@@ -72,7 +72,7 @@ def three_borrows(host, url, body, check, methods=("auto",) * 3):
 def test_llama_server_goes_through_three_borrows_and_loses_no_request(fresh, mode):
     host = fresh("nvidia-1")
     host.spawn(
-        llama(8080, model=f"-m {TINY}" if mode == "single" else "--models-dir /opt/lab/models", context=8192), "alice"
+        llama(8080, model=f"-m {TINY}" if mode == "single" else "--models-dir /opt/lab/models", context=2048), "alice"
     )
     await_health(host, 8080)
     if mode == "router":
@@ -83,7 +83,7 @@ def test_llama_server_goes_through_three_borrows_and_loses_no_request(fresh, mod
             rows = host.http("localhost:8080/models").json()["data"]
             assert {row["id"] for row in rows if row["status"]["value"] == "loaded"} == {"tiny", "tiny2"}
 
-    body = {"model": "tiny", "prompt": "hi", "n_predict": 4000, "ignore_eos": True, "stream": True}
+    body = {"model": "tiny", "prompt": "hi", "n_predict": 1200, "ignore_eos": True, "stream": True}
     results = three_borrows(host, "http://localhost:8080/completion", body, same_models)
     assert [hows(result) for result in results] == [{"llama-server": "stopped"}] * 3
     assert any(result["paused"][0]["busy"] for result in results)
@@ -92,7 +92,7 @@ def test_llama_server_goes_through_three_borrows_and_loses_no_request(fresh, mod
 def test_ollama_goes_through_three_borrows_and_keeps_context_and_keep_alive(fresh):
     host = fresh("nvidia-1")
     start_ollama(host, "alice")
-    options = {"num_ctx": 8192, "num_predict": 4000}
+    options = {"num_ctx": 2048, "num_predict": 1200}
     assert host.http(f"{OLLAMA}/api/generate", {"model": "tiny", "keep_alive": -1, "options": options})
     assert host.http(f"{OLLAMA}/api/embed", {"model": "embed", "keep_alive": "5h", "options": {"num_ctx": 256}})
     before = loaded(host)
@@ -100,7 +100,7 @@ def test_ollama_goes_through_three_borrows_and_keeps_context_and_keep_alive(fres
 
     def same_models():
         now = loaded(host)
-        assert (now["embed:latest"], now["tiny:latest"][0]) == ((256, 5), 8192)
+        assert (now["embed:latest"], now["tiny:latest"][0]) == ((256, 5), 2048)
         assert now["tiny:latest"][1] > 1e6
 
     body = {"model": "tiny", "prompt": "hi", "raw": True, "options": options}

@@ -9,17 +9,18 @@ from .._probe.devices import read_devices
 from .._probe.model import Device
 from .._probe.snapshot import snapshot
 from .._record.lease import Step
-from .._system import clock, processes
+from .._system import clock
 from .._system.errors import Failure, explain
 from . import pause_options, pause_report, pause_survey, tenancy
 from .call import Call
 from .pause_options import Settings
-from .pause_target import Target
+from .pause_target import OWN_WORK, Target
 
 if TYPE_CHECKING:
     from .pause_act import Actor
 
 PAUSES = ("unit", "container", "process", "models")
+_LAST_CHANCE = 2.0
 
 
 def run(call: Call) -> None:
@@ -50,8 +51,6 @@ class Pause:
         names = [step["names"] for step in (*self.before, *elsewhere)]
         self.targets = pause_survey.find(settings, self.seen, names, call.warnings)
         self.ours = self._own_work()
-        self.ways: dict[str, str] = {}  # how each target that is still in play would be paused
-        self.whys: dict[str, str] = {}
 
     def run(self) -> None:
         room = self._room(self.devices)
@@ -59,13 +58,16 @@ class Pause:
         acting = bool(short) or not self.need or self.settings.exclusive
         shared = self._shared(room, acting)
         if acting and self.targets:
-            self._weigh([*self.before, *shared])
+            from .pause_choice import weigh
+
+            self.call.warnings += weigh(self.targets, self.settings, self.devices, [*self.before, *shared])
         chosen = self._choose(short)
         if chosen is None:
             raise self._too_little(room, "Nothing was stopped.")
         self.call.changed |= self.call.check_mode and bool(chosen or shared)
         if self.call.check_mode:
-            steps = [*self.before, *shared, *self._rehearse(chosen, room)]
+            kept = [step for step in self.before if all(step["target"] != target.key for target in chosen)]
+            steps = [*kept, *shared, *self._rehearse(chosen, room)]
         elif chosen or shared:
             room = self._apply(chosen, shared)
             steps = self.held.lease.steps(*PAUSES) if self.held.lease else []
@@ -124,72 +126,12 @@ class Pause:
         spare = None if acting else {key: room[key] - size for key, size in self.need.items()}
         return needed(self.held.others, self.before, self.targets, self.ids, spare, self.settings.exclusive)
 
-    def _weigh(self, in_force: list[Step]) -> None:
-        """Give each target that is in the way either a way or a why."""
-        from . import pause_ways
-
-        settings, unloaded = self.settings, {step["target"] for step in in_force if step["kind"] == "models"}
-        for target in self.targets:
-            hidden = pause_ways.hidden(target) and pause_survey.could_use(target, self.devices)
-            if target.excluded or not (self._in_the_way(target) or hidden):
-                continue
-            pause_ways.examine(target, self.targets, settings, self.devices)
-            if hidden:
-                pause_ways.credit_reported(target, self.devices)
-            if not self._in_the_way(target):
-                continue
-            way = pause_ways.preferred(target, settings.method)
-            empty = target.key in unloaded or not pause_ways.loaded(target)
-            if way == "unload" and empty and (target.key in unloaded or not (settings.exclusive and target.reloads)):
-                # What it still holds is its own overhead, which only a stop frees, and only a need justifies.
-                target.no_unload = "it has nothing more to unload"
-                way = pause_ways.preferred(target, settings.method) if self.need else None
-                self.whys[target.key], target.spare = "it has no model loaded", True
-            if way:
-                self.ways[target.key] = way
-            self.whys.setdefault(target.key, "" if way else pause_ways.obstacle(target, settings.method))
-            for server in target.servers:
-                if server.trouble:
-                    lost = "Its models cannot be loaded again, and it" if server.api.reloads() else "It"
-                    self.call.warnings.append(f"{target.label} {server.trouble}. {lost} is handled through its owner.")
-
-    def _in_the_way(self, target: Target) -> bool:
-        if target.held_on(self.ids):
-            return True
-        if target.named and not self.need and not target.held and (target.unknown or not target.recognised):
-            return bool(target.servers) or self.settings.exclusive
-        idle = not target.held and pause_survey.could_use(target, self.devices)
-        return self.settings.exclusive and (target.unknown or idle)
-
     def _choose(self, short: dict[str, int]) -> list[Target] | None:
-        """In the order to take them. None if the need cannot be met."""
-        if not self.ways:
+        if not any(target.way for target in self.targets):
             return None if short else []
-        from . import pause_plan, pause_ways
+        from .pause_choice import choose
 
-        by_key = {target.key: target for target in self.targets}
-        offers = [pause_ways.offer(by_key[key], way, self.ids) for key, way in self.ways.items()]
-        everyone = not self.need or self.settings.exclusive
-        plan = pause_plan.choose(offers, short)
-        if plan is not None and everyone:
-            sure = [offer for offer in offers if not by_key[offer.name].spare]
-            lacking = {key: size - sum(offer.frees[key] for offer in sure) for key, size in short.items()}
-            more = pause_plan.choose([offer for offer in offers if offer not in sure], lacking) or []
-            plan = pause_plan.in_order([*sure, *more])
-        if plan is None:
-            return None
-        chosen: list[Target] = []
-        for target in (by_key[offer.name] for offer in plan):
-            # A server that would go down with it is paused first and in its own right, so that its models return.
-            first = pause_ways.dependants(target, self.targets) if self.ways[target.key] == "stop" else []
-            for other in (one for one in first if not one.done):
-                if not other.stop_fields:
-                    pause_ways.examine(other, self.targets, self.settings, self.devices)
-                if not other.no_stop:
-                    self.ways[other.key] = "stop"
-                    chosen.append(other)
-            chosen.append(target)
-        return list(dict.fromkeys(chosen))
+        return choose(self.targets, self.settings, self.devices, short)
 
     def _rehearse(self, chosen: list[Target], room: dict[str, int]) -> list[Step]:
         """Check mode: the steps that would be taken. Adds what they would free to `room`."""
@@ -198,7 +140,7 @@ class Pause:
             from .pause_act import new_step, unload_step
 
             common = (self.settings, self.ids, any(device.unified for device in self.devices))
-            if self.ways[target.key] == "stop":
+            if target.way == "stop":
                 steps.append(new_step(target, "stop", *common))
             else:
                 steps += [unload_step(target, number, *common) for number in range(len(target.servers))]
@@ -228,48 +170,59 @@ class Pause:
             recorder.sample_now(self.lease)
         return room
 
-    def _take(self, actor: Actor, chosen: list[Target]) -> dict[str, int]:
+    def _take(self, actor: Actor, plan: list[Target]) -> dict[str, int]:
         """One step, a measurement, and a new plan, until nothing is left to do."""
-        from . import pause_ways
+        from .pause_choice import after_unload
 
         def met(devices: list[Device]) -> bool:
             return bool(self.need) and not self._short(self._room(devices))
 
-        devices = self.devices
-        plan: list[Target] | None = chosen
+        devices, futile = self.devices, []
         while plan:
-            target, trouble = plan[0], None
-            way = self.ways.pop(target.key)
+            target, *expected = plan
+            way, target.way = target.way, None
             self.call.changed = True
             if way == "stop":
                 actor.stop(target)
                 target.done = True
-            elif trouble := actor.unload(target):
-                self.call.warnings.append(f"{target.label} could not be unloaded: it {trouble}.")
-            worked = not trouble and actor.settle(target, way, devices, met)
-            devices = read_devices(self.ids) if way == "unload" or not actor.last_look else actor.last_look
-            if way == "unload":
-                pause_survey.measure(target, snapshot(self.ids))
-                target.no_unload, target.spare = f"it {trouble or 'kept its memory when it was unloaded'}", worked
-                if pause_ways.preferred(target, self.settings.method) and (self.need or not worked):
-                    self.ways[target.key] = "stop"
-                elif not worked:
-                    self.whys[target.key] = pause_ways.obstacle(target, self.settings.method)
-                    if not self.need:
-                        raise Failure("not_enough_memory", f"{target.label} cannot be paused: {self.whys[target.key]}.")
-            elif not worked and not met(devices):
-                self.call.warnings.append(f"{target.label} has stopped, but most of its memory is still in use.")
-            plan = self._choose(self._short(self._room(devices)))
-        if plan is None and not clock.wait_for(lambda: met(read_devices(self.ids)), 1, slowest=0.1):
-            self.seen = snapshot(self.ids)
-            raise self._too_little(self._room(self.seen.devices), "Everything was put back.")
-        return self._room(devices if plan is not None else read_devices(self.ids))
+                drained, devices = actor.settle(target, way, devices, met)
+                if not drained:
+                    self.call.warnings.append(f"{target.label} has stopped, but most of its memory is still in use.")
+            else:
+                problem = actor.unload(target)
+                if not problem and not actor.settle(target, "unload", devices, met)[0]:
+                    problem = "kept its memory when it was unloaded"
+                seen = snapshot(self.ids)
+                devices = seen.devices
+                pause_survey.measure(target, seen)
+                after_unload(target, self.settings, problem)
+                if problem:
+                    self.call.warnings.append(f"{target.label} could not be unloaded: it {problem}.")
+                    futile.append(target.key)
+                else:
+                    actor.count_freed(target)
+            rest = self._choose(self._short(self._room(devices)))
+            if self.need and (rest is None or not set(rest) <= set(expected)):
+                # It fell short. The last of the memory may be a moment away, and is cheaper than another step.
+                clock.wait_for(lambda: met(read_devices(self.ids)), _LAST_CHANCE, slowest=0.1)
+                self.seen = snapshot(self.ids)
+                devices = self.seen.devices
+                rest = self._choose(self._short(self._room(devices)))
+            if rest is None:
+                raise self._too_little(self._room(devices), "Everything was put back.")
+            plan = rest
+        if steps := [step for step in actor.taken if step["kind"] == "models" and step["target"] in futile]:
+            self._put_back(actor, steps)  # the need was met without them
+        return self._room(devices)
 
-    def _roll_back(self, actor: Actor, cause: Exception) -> None:
+    def _put_back(self, actor: Actor, steps: list[Step]) -> None:
         from .._keeper.release import restore_services
 
+        self.call.result["restored"] = restore_services(self.held.store, actor.lease, steps)
+
+    def _roll_back(self, actor: Actor, cause: Exception) -> None:
         try:
-            self.call.result["restored"] = restore_services(self.held.store, actor.lease, actor.taken)
+            self._put_back(actor, actor.taken)
         except Failure as failure:
             cause_text = explain(cause).replace("Everything was put back. ", "")
             raise Failure(failure.reason, f"{cause_text}\n{failure.msg}", **failure.details) from cause
@@ -277,22 +230,13 @@ class Pause:
     # Report.
 
     def _too_little(self, room: dict[str, int], outcome: str) -> Failure:
-        offered = [target for target in self.targets if target.key in self.ways]
+        offered = [target for target in self.targets if target.way]
         most = {key: room.get(key, 0) + sum(target.held.get(key, 0) for target in offered) for key in self.need}
         left = [target for target in self.targets if target not in offered and not target.done]
-        self.call.result["left"] = [{**target.view(self.ids), "why": self._why(target)} for target in left]
-        whys = {pid: self._why(target) for target in left for pid in target.pids}
+        self.call.result["left"] = [{**target.view(self.ids), "why": target.why_left(self.ids)} for target in left]
+        whys = {pid: target.why_left(self.ids) for target in left for pid in target.pids}
         counted = {pid for target in offered for pid in target.pids}
         return pause_report.too_little(self.seen, self.need, most, counted, whys, outcome)
-
-    def _why(self, target: Target) -> str:
-        if why := target.excluded or self.whys.get(target.key):
-            return why
-        if target.held_on(self.ids):
-            return "enough is free without it"
-        if target.unknown:
-            return "how much it holds is unknown, which is no reason to stop it"
-        return "it holds memory only on other devices" if target.held else "it holds no memory there"
 
     def _report(self, steps: list[Step], room: dict[str, int], predicted: bool) -> None:
         call, paused = self.call, {step["target"] for step in steps}
@@ -306,9 +250,9 @@ class Pause:
             call.summary.append("Nothing needs to be paused.")
         left = [target for target in self.targets if target.key not in paused or self._back(target, steps)]
         for target in left:
-            call.result["left"].append({**target.view(self.ids), "why": self._why(target)})
+            call.result["left"].append({**target.view(self.ids), "why": target.why_left(self.ids)})
             call.summary.append(pause_report.left_line(call.result["left"][-1]))
-            if target.key not in self.ways and self.whys.get(target.key) and not target.spare:
+            if target.why and not target.way and not target.spare:
                 call.warnings.append(call.summary[-1])
         call.summary += filter(None, [pause_report.room_line(self.devices, room, self.need, predicted)])
         self._watch([one for one in left if one.servers and pause_survey.could_use(one, self.devices)])
@@ -321,24 +265,14 @@ class Pause:
     def _watch(self, targets: list[Target]) -> None:
         """Servers that are up and load on demand: warn of the idle ones, and have the receipt name any that loads."""
         lease = None if self.call.check_mode else self.held.lease
-        for target in (one for one in targets if one.excluded != "it is a lease's own work"):
+        for target in (one for one in targets if one.excluded != OWN_WORK):
             server = next(one for one in target.recognised if one.api.reloads())
             idle = len(server.pids) == 1 if server.api.LOADS_IN_CHILDREN else not target.held
             if idle and not target.excluded and not self.settings.exclusive:
                 risk = "A client can make it load a model at any time. Set exclusive to keep it down."
                 self.call.warnings.append(f"{target.label} is idle and was left up. {risk}")
             if lease and all(step["watched"] != target.key for step in lease.steps("watch")):
-                lease.add(
-                    {
-                        "kind": "watch",
-                        "label": target.label,
-                        "watched": target.key,
-                        "server": server.kind,
-                        "identity": processes.identify(server.pid) or ["", server.pid, 0],
-                        "pids": sorted(server.pids),
-                        "in_children": server.api.LOADS_IN_CHILDREN,
-                        "held": target.held_on(lease.devices),
-                        "since": clock.now(),
-                        "looked": clock.now(),
-                    }
-                )
+                from .._steps import watch
+
+                step = watch.new_step(server.api, server.kind, server.pids, target.held_on(lease.devices))
+                lease.add({**step, "label": target.label, "watched": target.key})

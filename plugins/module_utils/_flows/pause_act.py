@@ -18,12 +18,13 @@ from .._servers.drain import Traffic
 from .._steps.kinds import handler
 from .._system import clock, processes
 from .._system.quantities import GIB, show_duration
+from .._system.systemd import Manager
 from .pause_options import Settings
 from .pause_target import Server, Target
 
 # The least that memory is given to drain, whatever `grace` is.
 _LEAST_SETTLE = 10.0
-# For system memory, which is free once the process has gone, and for an unload that frees only a part.
+# For an unload whose effect cannot be foreseen.
 _SHORT_SETTLE = 2.0
 
 
@@ -34,7 +35,6 @@ class Actor:
         self.unified = any(device.unified for device in devices)
         self.taken: list[Step] = []  # by this call, for its rollback
         self.warnings: list[str] = []
-        self.last_look: list[Device] = []
 
     def write(self, step: Step) -> Step:
         self.taken.append(self.lease.add(step))
@@ -47,6 +47,9 @@ class Actor:
     def stop(self, target: Target) -> None:
         deadline = clock.now() + self.settings.drain_timeout
         traffic = self._drain(target, deadline)
+        if _stopped_meanwhile(target):
+            self.warnings.append(f"{target.label} ended before it could be paused, so it will not be started again.")
+            return
         step = new_step(target, "stop", self.settings, self.device_ids, self.unified)
         replaced = self._inherit(step, target)
         if step["kind"] == "process":
@@ -66,51 +69,66 @@ class Actor:
         deadline = clock.now() + self.settings.drain_timeout
         traffic = self._drain(target, deadline)
         for number, server in enumerate(target.servers):
-            step = self.write(unload_step(target, number, self.settings, self.device_ids, self.unified))
+            new = unload_step(target, number, self.settings, self.device_ids, self.unified)
+            # An earlier step has the models to go back to. What a client loaded since is not owed.
+            step = next((old for old in self.lease.steps("models") if old["key"] == new["key"]), None) or self.write(
+                new
+            )
             self._drain_again(target, traffic[number : number + 1], deadline)
             try:
                 with understood():
                     if models := server.api.models():
                         server.api.unload(models, self.unified, max(self.settings.grace, _LEAST_SETTLE))
             except Trouble as trouble:
-                if trouble.refused:
+                if trouble.refused and step is new:
                     self.lease.drop(step)
                 return str(trouble)
             self._mark_paused(step)
         return None
 
-    def settle(self, target: Target, way: str, before: list[Device], met: Callable[[list[Device]], bool]) -> bool:
-        """Wait until the need is met, or the target's memory has gone. False if most of it stayed."""
-        partial = way == "unload" and not all(server.api.unloads_all(self.unified) for server in target.servers)
-        shares: list[float] = []
-        self.last_look = []
+    def count_freed(self, target: Target) -> None:
+        """After an unload, with the target measured again: its step stands for what has gone, not for what it had."""
+        for step in self.taken:
+            if step["kind"] == "models" and step["target"] == target.key and step["held_before"]:
+                before = step["held_before"].items()
+                step["held_bytes"] = {key: max(0, size - target.held.get(key, 0)) for key, size in before}
+        self.lease.save()
 
-        def drained() -> bool:
-            now = self.last_look = read_devices(self.device_ids)
-            gone = [(_freed(old, new), target.held.get(new.id, 0)) for old, new in zip(before, now)]
-            shares[:] = [freed / held for freed, held in gone if held and freed is not None]
-            # A process that stays keeps its context. With a need unmet, the last of a stopped one's memory matters.
-            margin = 0.5 if self.settings.need is None else 0.1 if way == "unload" else 0.0
-            context = GIB if way == "unload" else 0
+    def settle(
+        self, target: Target, way: str, before: list[Device], met: Callable[[list[Device]], bool]
+    ) -> tuple[bool, list[Device]]:
+        """Wait until the need is met or the target's memory has gone. Returns whether most did, and the last look."""
+        partial = way == "unload" and not all(server.api.unloads_all(self.unified) for server in target.servers)
+        # A process that stays keeps its context; and drivers count some memory for two processes.
+        margin = 0.5 if self.settings.need is None else 0.1 if way == "unload" else 0.02
+        context = GIB if way == "unload" else 0
+        now = before
+
+        def gone(share: float) -> bool:
+            pairs = ((_freed(old, new), target.held.get(new.id, 0)) for old, new in zip(before, now))
             return met(now) or all(
-                freed is None or held - freed <= max(held * margin, min(context, held / 2))
-                for freed, held in gone
+                freed is None or held - freed <= max(held * share, min(context, held / 2))
+                for freed, held in pairs
                 if held
             )
 
-        quick = partial or self.device_ids == [CPU]
-        if quick and way == "stop" and self.settings.need is None:
-            return True
-        patience = _SHORT_SETTLE if quick else max(self.settings.grace, _LEAST_SETTLE)
-        return clock.wait_for(drained, patience, slowest=0.1) or min(shares, default=1) >= 0.5
+        def drained() -> bool:
+            nonlocal now
+            now = read_devices(self.device_ids)
+            return gone(margin)
+
+        if self.device_ids == [CPU]:  # free once the process has gone, and too restless to measure
+            if not drained() and way == "unload":
+                clock.wait_for(drained, _SHORT_SETTLE, slowest=0.1)
+            return True, now
+        clock.wait_for(drained, _SHORT_SETTLE if partial else max(self.settings.grace, _LEAST_SETTLE), slowest=0.1)
+        return gone(0.95 if partial and self.settings.need else 0.5), now
 
     def _drain(self, target: Target, deadline: float) -> list[Traffic]:
         traffic = [Traffic(server.api, ask=server.counts) for server in target.servers]
-        if target.busy:
-            for one in traffic:
-                one.drain(deadline - clock.now())
-            for server in target.servers:  # a request can have loaded a model
-                _list_again(server)
+        for one, server in zip(traffic, target.servers):
+            one.drain(deadline - clock.now())
+            _list_again(server)  # a request can have loaded a model
         return traffic
 
     def _drain_again(self, target: Target, traffic: list[Traffic], deadline: float) -> None:
@@ -141,8 +159,9 @@ class Actor:
             for memo, earlier in ((memo, earlier) for memo in step["servers"] for earlier in old["servers"]):
                 if (memo["kind"], memo["place"]) == (earlier["kind"], earlier["place"]) and earlier["answered"]:
                     memo.update(models=copy.deepcopy(earlier["models"]), answered=True)
-            if sum(old["held_bytes"].values()) > sum(step["held_bytes"].values()):
-                step["held_bytes"] = dict(old["held_bytes"])
+            held = old.get("held_before", old["held_bytes"])
+            if sum(held.values()) > sum(step["held_bytes"].values()):
+                step["held_bytes"] = dict(held)
             if old["kind"] == "models":
                 step.update(paused_at=old["paused_at"], paused_time=old["paused_time"])
         return replaced
@@ -153,7 +172,6 @@ class Actor:
 
 
 def new_step(target: Target, way: str, settings: Settings, device_ids: list[str], unified: bool) -> Step:
-    pids = sorted({pid for server in target.servers for pid in server.pids})
     step = {
         "kind": target.kind,
         "key": target.key,
@@ -172,8 +190,13 @@ def new_step(target: Target, way: str, settings: Settings, device_ids: list[str]
         **{name: getattr(settings, name) for name in ("grace", "drain_timeout", "health_timeout")},
     }
     if way == "stop":
-        step.update(copy.deepcopy(target.stop_fields), processes=list(filter(None, map(processes.identify, pids))))
-        step.update({"id": os.urandom(6).hex()} if target.kind == "process" else {})
+        step.update(
+            copy.deepcopy(target.stop_fields), processes=[who for one in target.servers for who in one.identities]
+        )
+        if target.kind == "process":
+            step["id"] = os.urandom(6).hex()
+        elif target.kind == "unit":
+            step["units"] = [name for name in step["units"] if name not in target.not_with]
     return step
 
 
@@ -185,12 +208,30 @@ def unload_step(target: Target, number: int, settings: Settings, device_ids: lis
         "key": "models:{}:{}:{}:{}".format(target.key, server.kind, *server.memo["place"]),
         "how": server.api.UNLOADING,
         "held_bytes": {} if number else step["held_bytes"],
+        "held_before": {} if number else dict(target.held),
         "servers": [step["servers"][number]],
         "server_uid": processes.uid(server.pid),
         "managed": target.kind != "process",
         "reloads": server.api.reloads(),
         "no_stop": target.no_stop,
     }
+
+
+def _stopped_meanwhile(target: Target) -> bool:
+    """By its owner, while we waited for it or for another."""
+    if not target.servers or any(
+        processes.alive(server.memo["identity"]) for server in target.servers if server.memo["identity"]
+    ):
+        return False
+    if target.kind == "unit":
+        from .._steps import unit_graph
+
+        return not unit_graph.running(unit_graph.show(Manager(target.owner.uid), [target.unit["Id"]])[0])
+    if target.container:
+        from .._steps import container
+
+        return not container.members(container.current(target.container))
+    return True
 
 
 def _list_again(server: Server) -> None:

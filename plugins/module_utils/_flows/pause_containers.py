@@ -14,7 +14,7 @@ from .._system.engines import Engine
 from .._system.errors import Failure
 from .._system.text import printable
 from .pause_owners import is_shell
-from .pause_target import Server, Target, process_name
+from .pause_target import OWN_WORK, Server, Target, process_name
 
 if TYPE_CHECKING:
     from .pause_owners import Owners
@@ -56,7 +56,7 @@ def whole(owners: Owners, engine: Engine, facts: dict[str, Any], around: str | N
     target.names |= {f"container:{name}" for name in (known["name"], known["id"], known["id"][:12])}
     target.names.add(f"uid:{engine.uid or 0}")
     if engines.LABEL in labels:
-        target.excluded = "it is a lease's own work"
+        target.excluded = OWN_WORK
     return target
 
 

@@ -9,7 +9,7 @@ import re
 from .._probe.model import Owner
 from .._probe.owners import PROCESS, owner_of
 from .._steps import unit_graph
-from .._system import processes
+from .._system import files, processes
 from .._system.errors import Failure
 from .._system.systemd import Manager
 from .._system.text import printable
@@ -98,6 +98,8 @@ class Owners:
             target.no_stop = "this task runs inside it"
         elif _SUPERVISORS.fullmatch(keeper):
             target.no_stop = f"{keeper} would start it again (name that, or its unit, in servers)"
+        elif above and _loops(above[0]):
+            target.no_stop = f"a shell loop would start it again (name pid {above[0]} in servers)"
         elif not server.kind and self._is_vital(owner, server.pid):
             target.no_stop = f"it is {owner.name}, which the host needs"
         return target
@@ -124,6 +126,17 @@ def untouchable(uid: int | None, units: list[str]) -> str | None:
 
 def is_shell(pid: int) -> bool:
     return process_name(pid).lstrip("-") in _SHELLS
+
+
+def _loops(pid: int) -> bool:
+    """Whether it is a shell whose script runs something for ever."""
+    if not is_shell(pid):
+        return False
+    words = processes.argv(pid)[1:]
+    # bash keeps its script open as 255, and dash as 10.
+    scripts = [path for path in (f"/proc/{pid}/fd/255", f"/proc/{pid}/fd/10") if os.path.isfile(path)]
+    words += [files.read_text(path) or "" for path in scripts if os.path.getsize(path) < 1 << 20]
+    return any(re.search(r"\bwhile\s+(true|:|sleep \w+)\s*[;\n]", text) for text in words)
 
 
 def _runs(facts: dict[str, str], pid: int) -> bool:

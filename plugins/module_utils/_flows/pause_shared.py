@@ -11,7 +11,7 @@ from .._record.lease import Lease, Step
 from .._system import engines, processes
 from .._system.errors import Failure
 from . import pause_plan
-from .pause_survey import OWN_WORK
+from .pause_survey import JOB_MARK
 from .pause_target import Target
 
 _PAUSES = ("unit", "container", "process", "models")
@@ -56,7 +56,7 @@ def held_by_jobs(lease: Lease, seen: Snapshot) -> dict[str, int]:
     marks = {lease.id, *(step["id"] for step in lease.steps("job"))}
     held: dict[str, int] = {}
     for holder in seen.holders:
-        mark, owner = (processes.environment(holder.pid) or {}).get(OWN_WORK), holder.owner
+        mark, owner = (processes.environment(holder.pid) or {}).get(JOB_MARK), holder.owner
         if mark is None and owner.engine and owner.name and any(step.get("engine") for step in lease.steps("job")):
             with suppress(Failure):
                 for facts in engines.Engine(owner.engine).inspect(owner.name):

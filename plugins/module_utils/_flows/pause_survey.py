@@ -13,10 +13,10 @@ from .._servers import recognise
 from .._system import processes
 from .._system.errors import bad_argument
 from .pause_options import AUTO, Entry, Settings
-from .pause_target import Server, Target, process_name, process_names
+from .pause_target import OWN_WORK, Server, Target, process_name, process_names
 
 # In the environment of every process of a job.
-OWN_WORK = "GPULEASE_ID"
+JOB_MARK = "GPULEASE_ID"
 
 
 def find(settings: Settings, seen: Snapshot, paused_names: list[list[str]], warnings: list[str]) -> list[Target]:
@@ -140,8 +140,8 @@ def _select(target: Target, settings: Settings) -> None:
         fitting = [e for e in entries if e.value not in others and (e.field != "port" or e.value == str(_port(server)))]
         server.entry = next((entry for entry in fitting if entry.key or entry.health_url), None)
     target.named = any(entry.value not in recognise.KINDS for entry in entries)
-    if any(OWN_WORK in (processes.environment(server.pid) or ()) for server in target.servers):
-        target.excluded = "it is a lease's own work"
+    if any(JOB_MARK in (processes.environment(server.pid) or ()) for server in target.servers):
+        target.excluded = OWN_WORK
     elif settings.protect and protected(target, settings.protect):
         target.excluded = "it is protected"
     elif settings.restricted and not entries and not target.excluded:

@@ -13,10 +13,14 @@ from .._system import processes
 from .._system.text import printable
 from .pause_options import Entry
 
+OWN_WORK = "it is a lease's own work"
+
 
 class Server:
     def __init__(self, pid: int, kind: str | None, pids: set[int]) -> None:
         self.pid, self.kind, self.pids = pid, kind, pids
+        # Taken now: by the time of a signal, a pid may be another process's.
+        self.identities = list(filter(None, map(processes.identify, sorted(pids))))
         self.container: dict[str, Any] | None = None  # what inspect says of the one it runs in
         self.entry: Entry | None = None  # the item of `servers` that has its key or health URL
         self.trouble: str | None = None  # why its API is of no use
@@ -54,6 +58,9 @@ class Target:
         self.no_stop: str | None = None
         self.no_unload: str | None = None
         self.stop_fields: dict[str, Any] = {}
+        self.way: str | None = None  # unload or stop, while it is in play
+        self.why: str | None = None  # why it is not
+        self.not_with: set[str] = set()  # its dependants that have steps of their own
         self.spare = False  # its models are unloaded: only a need justifies stopping it
         self.done = False  # this call has stopped it
 
@@ -71,6 +78,15 @@ class Target:
     @property
     def busy(self) -> bool:
         return any(server.busy for server in self.servers)
+
+    def why_left(self, device_ids: list[str]) -> str:
+        if why := self.excluded or self.why:
+            return why
+        if self.held_on(device_ids):
+            return "enough is free without it"
+        if self.unknown:
+            return "how much it holds is unknown, which is no reason to stop it"
+        return "it holds memory only on other devices" if self.held else "it holds no memory there"
 
     def view(self, device_ids: list[str]) -> dict[str, Any]:
         first = self.servers[0] if self.servers else None

@@ -79,15 +79,15 @@ def preferred(target: Target, method: str) -> str | None:
     return "stop" if can_stop else None
 
 
-def offer(target: Target, way: str, device_ids: list[str]) -> Offer:
-    rung = UNLOAD if way == "unload" else PROCESS if target.kind == "process" else SERVICE
+def offer(target: Target, device_ids: list[str]) -> Offer:
+    rung = UNLOAD if target.way == "unload" else PROCESS if target.kind == "process" else SERVICE
     return Offer(target.key, rung, target.busy, {device_id: target.held.get(device_id, 0) for device_id in device_ids})
 
 
 def obstacle(target: Target, method: str) -> str:
     """Why there is no way."""
     stop = "method is unload" if method == "unload" else target.no_stop
-    unload = "method is stop" if method == "stop" else target.no_unload or "it has nothing more to unload"
+    unload = "method is stop" if method == "stop" else target.no_unload
     return f"{stop}, and {unload}"
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 
 import re
 import time
-from contextlib import suppress
 
-from .api import Api, Model, Trouble, named, rows
+from .api import Api, Model, named, rows
 
 _CENTURY = 100 * 365 * 86400
 
@@ -53,9 +52,8 @@ class Adapter(Api):
         # A client may have loaded one first, with the default context and lifetime. So each is loaded regardless.
         for model in models:
             self.load(model, timeout)
-        with suppress(Trouble):  # one that had seconds left can have expired again
-            return super().reload(models, timeout)
-        return super().reload([model for model in models if not 0 < (model["keep_alive"] or 0) < timeout], timeout)
+        # One that had only seconds left may have expired again.
+        super().reload([model for model in models if not 0 < (model["keep_alive"] or 0) < 60], timeout)
 
 
 def seconds_left(expires_at: str, now: float) -> int | None:

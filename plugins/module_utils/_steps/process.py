@@ -62,14 +62,18 @@ def stop(step: Step) -> None:
 
 def undo(lease: Lease, step: Step) -> dict[str, Any]:
     if step["state"] == "stopping":
-        stop(step)
+        try:
+            stop(step)
+        except (Failure, PermissionError):  # a worker that will not end must not keep the server down
+            if processes.alive(Identity.load(step["servers"][0]["identity"])):
+                raise
     began = clock.now()
-    server = _ours(lease, step) or _instance(step) or _start(lease, step)
+    server = _ours(lease, step) or _instance(lease, step) or _start(lease, step)
 
     def look() -> serving.Sight:
         nonlocal server
         if not processes.alive(server):
-            server = _instance(step) or _died(lease, step)  # it may have put itself in the background
+            server = _instance(lease, step) or _died(lease, step)  # it may have put itself in the background
         # Until the shim has become the server, there is nothing to ask.
         pending = step["id"] in processes.argv(server.pid)
         return serving.Sight(set() if pending else processes.descendants([server.pid], processes.table()))
@@ -106,9 +110,11 @@ def lookalikes(step: Step) -> list[Identity]:
     return [who for who in map(processes.identify, filter(in_our_network, pids)) if who]
 
 
-def _instance(step: Step) -> Identity | None:
-    """One that its owner started meanwhile. The twins were there before the pause."""
-    twins = [Identity.load(stored) for stored in step["twins"]]
+def _instance(lease: Lease, step: Step) -> Identity | None:
+    """One that its owner started meanwhile. Twins were there before the pause, or have come back for another step."""
+    slots = (lease.path(name) for name in files.list_folder(lease.folder) if name.startswith("server-"))
+    restored = [files.read_slot(slot).get("identity") for slot in slots] if len(step["twins"]) > 1 else []
+    twins = [Identity.load(stored) for stored in (*step["twins"], *restored) if stored]
     return next((who for who in lookalikes(step) if who not in twins), None)
 
 
@@ -122,7 +128,7 @@ def _start(lease: Lease, step: Step) -> Identity:
         last = _last_started(lease, step)
         return last if last and (last != before or processes.alive(last)) else None
 
-    server = clock.wait_for(started, daemons.START_TIMEOUT, slowest=0.01) or _instance(step)
+    server = clock.wait_for(started, daemons.START_TIMEOUT, slowest=0.01) or _instance(lease, step)
     if server is None:
         raise Failure("restore_failed", f"It did not start within {daemons.START_TIMEOUT:g}s.")
     return server

@@ -4,16 +4,33 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from .._record.lease import Lease, Step
 from .._system import clock, processes
 from .._system.errors import Failure
 from .._system.quantities import MIB, show_size
 
+if TYPE_CHECKING:
+    from .._servers.api import Api
+
 # Less than this is not a model.
 _NOTABLE_BYTES = 128 * MIB
 # A server that loads into its own process gives no cheap sign of it.
 _LOOK_EVERY = 10.0
+
+
+def new_step(api: Api, kind: str | None, pids: set[int], held: int) -> Step:
+    return {
+        "kind": "watch",
+        "server": kind,
+        "identity": processes.identify(api.pid) or ["", api.pid, 0],
+        "pids": sorted(pids),
+        "in_children": api.LOADS_IN_CHILDREN,
+        "held": held,
+        "since": clock.now(),
+        "looked": clock.now(),
+    }
 
 
 def tend(lease: Lease, step: Step) -> None:
