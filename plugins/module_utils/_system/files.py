@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 _SLOT_BYTES = 4096
+_PLAIN_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def read_bytes(path: str) -> bytes | None:
@@ -75,7 +76,8 @@ def write_slot(path: str, value: dict[str, Any], *, sync: bool = False) -> None:
 def read_slot(path: str) -> dict[str, Any]:
     """A status file's value; empty if it is missing or damaged."""
     for _attempt in range(3):  # a read can overlap a rewrite
-        with suppress(ValueError):
-            value = json.loads(read_bytes(path) or "{}")
+        # Root reads other users' too, which could be a link or a pipe.
+        with suppress(OSError, ValueError), open(os.open(path, _PLAIN_READ), "rb") as file:
+            value = json.loads(file.read(1 << 20) or "{}")
             return value if isinstance(value, dict) else {}
     return {}
