@@ -18,10 +18,10 @@ from typing import Any
 from .._record import daemons, joblog
 from .._record.lease import load, poke
 from .._steps.job import path
-from .._system import clock, files, processes
+from .._system import clock, commands, files, processes
 from .._system.errors import Failure
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(folder: str, job_id: str) -> None:
@@ -69,16 +69,16 @@ class Runner:
         self._report(exit_code=self.exit_code, left_nothing=clean, ended=clock.now(), ended_time=time.time())
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        prctl = ctypes.CDLL(None).prctl
-        if not self.spec["engine"]:
-            prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that no worker escapes by losing its parent
+        tie = commands.dying_with_us()
+        if not self.spec["engine"]:  # so that no worker escapes by losing its parent
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
         def prepare() -> None:
             for limit, values in self.spec["limits"].items():  # the caller's, not the service manager's
                 with suppress(OSError, ValueError):
                     resource.setrlimit(getattr(resource, limit), tuple(values))
             if self.spec["engine"]:  # a client that outlived us could create its container after the cleanup
-                prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+                tie()
 
         return subprocess.Popen(
             self.spec["argv"],

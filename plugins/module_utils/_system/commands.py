@@ -16,6 +16,7 @@ from .text import last_words
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MOST_OUTPUT = 64 << 20
+_PR_SET_PDEATHSIG = 1
 # What the tools that we run need. Nothing else of the caller's is passed on: CI runners end every
 # process that carries their tracking variable.
 _KEPT = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH", "CONTAINER_HOST")
@@ -67,10 +68,32 @@ def clean_environment(uid: int | None = None) -> dict[str, str]:
     return env
 
 
+def dying_with_us() -> Callable[[], None]:
+    """A `preexec_fn` for a child that must not act once we have been killed."""
+    import ctypes
+
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def tie() -> None:
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return tie
+
+
 def run(
-    argv: Sequence[str], *, timeout: float = 30, env: Mapping[str, str] | None = None, uid: int | None = None
+    argv: Sequence[str],
+    *,
+    timeout: float = 30,
+    env: Mapping[str, str] | None = None,
+    uid: int | None = None,
+    tied: bool = False,
 ) -> Output:
-    """Run `argv` with no shell. Root can pass `uid` to run it as that user. Never raises for the program's faults."""
+    """Run `argv` with no shell. Root can pass `uid` to run it as that user. Never raises for the program's faults.
+
+    A `tied` program dies with us. Every stop is tied: one that outlived us could land after the keeper's restore.
+    """
     import subprocess
 
     try:
@@ -91,6 +114,7 @@ def run(
             user=user,
             group=group,
             extra_groups=groups,
+            preexec_fn=dying_with_us() if tied else None,
         )
     except (OSError, KeyError) as error:
         return Output(None, "", f"cannot run {argv[0]}: {error}")

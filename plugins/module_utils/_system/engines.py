@@ -23,7 +23,7 @@ class Engine(NamedTuple):
     uid: int | None = None
 
     def run(self, *args: str, timeout: float = 30) -> Output:
-        return run([self.name, *args], timeout=timeout, uid=self.uid)
+        return run([self.name, *args], timeout=timeout, uid=self.uid, tied=args[0] == "stop")
 
     def ask(self, *args: str, timeout: float = 30) -> str:
         return self.run(*args, timeout=timeout).require("engine_failed", f"{self.name} {args[0]} failed")

@@ -36,7 +36,8 @@ class Manager(NamedTuple):
 
     def _run(self, program: str, args: Sequence[str], timeout: float) -> Output:
         scope = "--system" if self.uid is None else "--user"
-        return run([program, scope, "--no-ask-password", *args], timeout=timeout, uid=self.uid)
+        argv = [program, scope, "--no-ask-password", *args]
+        return run(argv, timeout=timeout, uid=self.uid, tied=args[0] in ("stop", "kill"))
 
 
 def own_manager() -> Manager:
