@@ -55,8 +55,8 @@ def _read_store(call: Call, store: Store, work: dict[str, dict[str, Any]]) -> li
     """Fills in `leases` and `receipts`, and `work`: the lease of each job and hold. Returns lines for the summary."""
     leases, unreadable = store.scan()
     lines = []
-    for name, failure in unreadable:
-        call.result["leases"].append({"id": "", "name": name, "state": "unreadable", "error": failure.msg})
+    for name, lease_id, failure in unreadable:
+        call.result["leases"].append({"id": lease_id, "name": name, "state": "unreadable", "error": failure.msg})
         lines.append(failure.msg)
     for lease in leases:
         try:

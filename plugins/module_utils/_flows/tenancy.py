@@ -49,11 +49,11 @@ class Tenancy:
         key, wanted = ("id", self.lease_id) if self.token else ("name", self.name)
         self.lease = next((lease for lease in leases if lease.data[key] == wanted), None)
         self.others = [lease for lease in leases if lease is not self.lease]
-        self.unreadable = [failure for _name, failure in unreadable]
-        for name, failure in unreadable:
-            if name == self.name and not self.lease:
-                raise failure
-            self.call.warnings.append(failure.msg)
+        self.unreadable = [one.failure for one in unreadable]
+        for one in unreadable:
+            if getattr(one, key) == wanted and not self.lease:
+                raise one.failure
+            self.call.warnings.append(one.failure.msg)
 
     def reopen(self) -> None:
         """Finish a release of our lease that is due, so that its name is free again."""
@@ -127,6 +127,8 @@ class Tenancy:
         from .._keeper.release import release
 
         self.call.changed = True
+        with suppress(Failure):  # on a full disk, the code that it has will do
+            launch.upgrade(lease)
         try:
             return release(self.store, lease, why)
         finally:

@@ -75,7 +75,7 @@ def start_keeper(lease: Lease) -> None:
 
 def upgrade(lease: Lease) -> None:
     """Have an earlier release's keeper run our code, since it may not know the steps that we add."""
-    if lease.data["code"]["version"] < code.VERSION:
+    if lease.data["code"]["version"] < code.VERSION or not os.path.isdir(lease.data["code"]["path"]):
         lease.data["code"] = {"path": code.install(Store.around(lease.folder).folder), "version": code.VERSION}
 
 

@@ -19,7 +19,15 @@ RECORD, SPARE, RECEIPT = "record.json", "record.spare", "receipt.json"
 _HEADROOM = 32 << 10
 _MOST_NOTES = 20
 _WORKING_FILES = (".lock", ".wake", ".spec", ".beat", ".spare", ".old")
-_SHAPE = {"id": str, "name": str, "boot_id": str, "devices": list, "steps": list, "closing": (dict, type(None))}
+# Every call reads these from every lease, so a record that lacks one would break calls about the others.
+_SHAPE: dict[str, Any] = {
+    **dict.fromkeys(("id", "name", "boot_id", "launcher"), str),
+    **dict.fromkeys(("devices", "steps", "jobs", "restored", "events", "warnings", "trigger"), list),
+    **dict.fromkeys(("exclusive", "implicit", "release_when_done"), bool),
+    **dict.fromkeys(("code", "env"), dict),
+    **dict.fromkeys(("expires", "idle_timeout"), (int, float, type(None))),
+    "closing": (dict, type(None)),
+}
 
 # A step is plain JSON, so that fields from a later release survive a rewrite by an earlier keeper.
 Step = dict[str, Any]
@@ -150,8 +158,8 @@ def load(folder: str, owner: int | None = None) -> Lease | None:
     data = read_document(os.path.join(folder, RECORD), owner)
     if data is None:
         return None
-    wrong = [key for key, kind in _SHAPE.items() if not isinstance(data.get(key, ...), kind)]  # type: ignore[arg-type]
-    if wrong or not all(isinstance(step, dict) and "kind" in step for step in data["steps"]):
+    wrong = [key for key, kind in _SHAPE.items() if not isinstance(data.get(key, ...), kind)]
+    if wrong or not all(isinstance(step, dict) and "kind" in step and "label" in step for step in data["steps"]):
         raise _bad(os.path.join(folder, RECORD), f"is damaged (field {(wrong or ['steps'])[0]})")
     return Lease(folder, data)
 
@@ -162,7 +170,9 @@ def read_document(path: str, owner: int | None = None) -> dict[str, Any] | None:
         try:
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                 facts = os.fstat(file.fileno())
-                if facts.st_uid != (os.geteuid() if owner is None else owner) or facts.st_mode & 0o022:
+                # Its folder counts too: the files beside a record name the processes that a release ends.
+                both = (facts, os.lstat(os.path.dirname(path)))
+                if any(one.st_uid != (os.geteuid() if owner is None else owner) or one.st_mode & 0o022 for one in both):
                     raise _bad(path, "belongs to another user, or another user could write it")
                 data = json.loads(file.read(16 << 20) if stat.S_ISREG(facts.st_mode) else b"")
         except (FileNotFoundError, NotADirectoryError):

@@ -20,6 +20,7 @@ LOCK_TIMEOUT = 900.0
 
 class Unreadable(NamedTuple):
     name: str  # the lease's, from its folder
+    id: str
     failure: Failure
 
 
@@ -78,7 +79,8 @@ class Store:
                 if lease := load(folder, self.owner):
                     leases.append(lease)
             except Failure as failure:
-                unreadable.append(Unreadable(os.path.basename(folder).rpartition(".")[0], failure))
+                name, _, lease_id = os.path.basename(folder).rpartition(".")
+                unreadable.append(Unreadable(name, lease_id, failure))
         return leases, unreadable
 
     def leases(self) -> list[Lease]:
