@@ -2,7 +2,7 @@
 """Which processes a clear ends, and which it must not."""
 
 import pytest
-from lab import RAY, build, wait_until
+from lab import PYTHON39, RAY, build, wait_until
 
 SUBREAPER = """
 import ctypes, subprocess, sys, time
@@ -46,7 +46,7 @@ def test_check_mode_plans_a_clear_ends_the_orphan_and_a_second_changes_nothing(g
     planned = gpus.clear(check=True)
     assert planned["changed"] and reasons(planned["cleared"]) == {orphan: "orphan"} and gpus.running(orphan)
 
-    result = gpus.clear()
+    result = gpus.clear(play={"interpreter": str(PYTHON39)})
     assert result["cleared"] == planned["cleared"] and not gpus.running(orphan)
     assert result["freed_bytes"] == 40 << 30 and result["devices"][0]["used_bytes"] == 0
     assert set(result) == set(planned)
@@ -186,15 +186,19 @@ def test_each_scope_reaches_further_and_protect_beats_them_all(gpus, reasons):
     assert gpus.running(precious)
 
 
-def test_a_server_is_spared_and_can_be_counted_as_free_for_a_pause_to_come(gpus, reasons):
+def test_train_clears_an_orphan_and_leaves_the_server_to_the_pause(gpus, reasons):
     env = {"LD_PRELOAD": "/opt/lab/sim-build/libsimgpu-preload.so", "SIMGPU_MEMORY": "0=50G"}
     server = gpus.host.spawn("llama-server -m /opt/lab/models/tiny.gguf --port 8080", "alice", env=env)
     wait_until(lambda: server.pid in gpus.listed())
     orphan = gpus.orphan("0=20G")
-    result = gpus.clear(devices=0, need="55G", scope="user", count_servers_as_free=True)
-    assert not result.get("failed") and reasons(result["cleared"]) == {orphan: "orphan"}
-    assert reasons(result["spared"]) == {server.pid: "llm_server"}
-    assert gpus.clear(devices=0, need="55G", scope="user")["reason"] == "blocked" and server.alive()
+    result = gpus.clear(devices=0, need="55G", scope="user", check=True)
+    assert result["reason"] == "blocked" and reasons(result["spared"]) == {server.pid: "llm_server"}
+
+    # The orphan's memory alone is not enough, and the server's is the pause's to free.
+    job = {"train_command": "simgpu hold @0=70G --seconds 0.1", "train_devices": 0, "train_need": "70G"}
+    play = gpus.host.playbook("train.yml", {**job, "train_clear": True})
+    assert play.rc == 0 and not gpus.running(orphan), play
+    assert gpus.host.http("localhost:8080/health")
 
 
 def test_a_leases_job_is_never_a_target_and_a_stale_token_ends_nothing(gpus, reasons):

@@ -107,7 +107,7 @@ def _look(devices: list[Device]) -> _Sight:
     numbers = set().union(*by_vendor.values())
     # Reading the map of a process that is stuck in a driver can block.
     openers, closed = isolated(
-        lambda: walk.walk(numbers), timeout=2 * DRIVER_TIMEOUT, reason="probe_failed", what="The walk of /proc"
+        lambda: walk.walk(numbers), timeout=DRIVER_TIMEOUT, reason="probe_failed", what="The walk of /proc"
     )
     return _Sight({fields[0]: walk.Opener(*fields) for fields in openers}, set(closed), own, by_vendor)
 
