@@ -177,7 +177,7 @@ def phases(events: Iterable[Mapping[str, Any]], end: float) -> list[tuple[str, f
     found = []
     paused = returning = started = None
     jobs = 0
-    for event in events:
+    for event in sorted(events, key=lambda event: event["time"]):
         name, moment = event["event"], float(event["time"])
         if name == "paused" and paused is None:
             paused = moment

@@ -11,11 +11,13 @@ from lab.plays import ANSIBLE_PLAYBOOK
 
 TOKEN = "c0ffee" * 8
 ENV = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN, "RAY_USAGE_STATS_ENABLED": "0"}
+# Ray's own deadlines for starting are too short for a loaded machine.
+ENV.update(RAY_raylet_start_wait_time_s="300", RAY_agent_register_timeout_ms="300000")
 
 
 def ray(host, *args, **options):
     # bob does not linger, so as in a pod his recorders have no systemd to start them.
-    return host.run([RAY / "bin/ray", *args], "bob", env=ENV, **options)
+    return host.run([RAY / "bin/ray", *args], "bob", env=ENV, timeout=400, **options)
 
 
 def start(host, *args):

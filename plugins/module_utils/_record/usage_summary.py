@@ -72,7 +72,7 @@ class Tally:
 def job_windows(events: Events) -> list[Window]:
     """When at least one job ran."""
     windows, running, since = [], 0, 0.0
-    for event in events:
+    for event in sorted(events, key=lambda event: event["time"]):
         if event["event"] == "job_started":
             since, running = since if running else event["time"], running + 1
         elif event["event"] == "job_ended" and running:

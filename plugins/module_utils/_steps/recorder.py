@@ -106,10 +106,10 @@ def sample_now(lease: Lease) -> None:
     """Have a borrow's recorder note the present level, which what comes next is measured against. Never fails."""
     for step in lease.steps("recorder"):
         if step["borrow"] and view(lease, step)["running"] and not status(lease.folder, step).get("error"):
-            _await_sample(lease, step)
+            _await_sample(lease, step, _SAMPLE_WAIT)
 
 
-def _await_sample(lease: Lease, step: Step) -> None:
+def _await_sample(lease: Lease, step: Step, timeout: float) -> None:
     def size() -> int:
         try:
             return os.path.getsize(step["usage_path"]) if status(lease.folder, step).get("sampled") else 0
@@ -118,7 +118,7 @@ def _await_sample(lease: Lease, step: Step) -> None:
 
     before = size()
     lease.poke(daemon_of(step))
-    clock.wait_for(lambda: size() != before, _SAMPLE_WAIT, slowest=0.01)
+    clock.wait_for(lambda: size() != before, timeout, slowest=0.01)
 
 
 def figures(run: Step, events: list[dict[str, Any]], timeout: float) -> dict[str, Any]:
@@ -136,6 +136,8 @@ def figures(run: Step, events: list[dict[str, Any]], timeout: float) -> dict[str
 
 def undo(lease: Lease, step: Step) -> dict[str, Any]:
     """Never fails: a recorder that is stuck in the driver holds nothing, and ends when the driver answers."""
+    if step["borrow"] and lease.data["restored"] and daemons.running(lease.folder, daemon_of(step)):
+        _await_sample(lease, step, _STOP_WAIT)  # so that the chart ends with the servers back
     step["stopping"] = True
     lease.save_if_possible()
     lease.poke(daemon_of(step))
