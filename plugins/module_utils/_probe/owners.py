@@ -78,5 +78,6 @@ def _unit(path: str) -> Owner | None:
         if manager := re.fullmatch(r"user@([0-9]{1,10})\.service", name):
             uid, owner = int(manager[1]), None
         elif name.endswith(".service"):
-            owner = Owner("system_unit" if uid is None else "user_unit", name, uid)
+            # systemd puts _ before a name that could clash with a cgroup's own files, such as cpu.service.
+            owner = Owner("system_unit" if uid is None else "user_unit", name.removeprefix("_"), uid)
     return owner
