@@ -41,7 +41,7 @@ argument_specs:
         default: 60s
       train_on_disconnect:
         description: V(continue) or V(stop), for when the controller goes away. The default is V(continue), but
-          V(stop) for a distributed run that is waited for.
+          V(stop) for a distributed run. With O(train_wait=false) the job always continues.
         type: str
       train_disconnect_timeout:
         description: How long the controller or the host may be out of reach.

@@ -8,7 +8,9 @@ _train_rendezvous:
   master_port: "{{ train_master_port }}"
   nnodes: "{{ ansible_play_hosts_all | length }}"
   node_rank: "{{ ansible_play_hosts_all.index(inventory_hostname) }}"
-_train_on_disconnect: "{{ train_on_disconnect or ('stop' if _train_together and train_wait | bool else 'continue') }}"
+# A controller that does not wait leaves on purpose.
+_train_on_disconnect: >-
+  {{ (train_on_disconnect or ('stop' if _train_together else 'continue')) if train_wait | bool else 'continue' }}
 
 # A task that waits keeps its fork, so here every job is started first, and waited for afterwards.
 _train_start_first: "{{ _train_together or ansible_play_batch | length > ansible_forks }}"
