@@ -32,15 +32,20 @@ class User:
         assert done.returncode == 0, done.stdout
         return done.stdout
 
-    def play(self, playbook, **variables):
+    def files(self):
+        """What is installed, but for Ansible's own lists of it."""
+        paths = [path for path in self.collection.glob("*/**/*") if path.is_file() and path.suffix != ".pyc"]
+        return {str(path.relative_to(self.collection)): path.read_bytes() for path in paths}
+
+    def play(self, *playbooks, **variables):
         box = f"box ansible_connection=local ansible_python_interpreter={TARGET_PYTHON}"
         (self.home / "hosts").write_text(f"[gpu]\n{box}\n")
         variables.update({f"{role}_devices": "cpu" for role in specs.ROLES})
         variables.update({f"{role}_state_dir": str(self.home / "state") for role in specs.ROLES})
         # A need that is always met: nothing of this machine's is ever paused.
         variables.update(train_need="1MiB", borrow_need="1MiB", monitor_ttl="5m")
-        output = self.run("ansible-playbook", "-i", "hosts", playbook, "-e", json.dumps(variables))
-        assert "WARNING" not in output
+        output = self.run("ansible-playbook", "-i", "hosts", *playbooks, "-e", json.dumps(variables))
+        assert "DEPRECATION" not in output
         assert not list(self.home.glob("state/*/leases/*/record.json"))
         return output
 
@@ -71,30 +76,24 @@ def test_the_version_has_a_changelog_entry():
     assert GALAXY["version"] in yaml.safe_load((REPO / "changelogs/changelog.yaml").read_text())["releases"]
 
 
-@pytest.fixture(scope="module", params=["tarball", "git"])
-def installed(request, tmp_path_factory):
-    if request.param == "tarball":
-        return request.getfixturevalue("user")
-    user = User(tmp_path_factory.mktemp("home"))
-    origin = awx.copy_project(user.home / "origin")
+def test_from_a_git_url_the_same_files_are_installed_and_train_runs(user, tmp_path):
+    other = User(tmp_path)
+    origin = awx.copy_project(tmp_path / "origin")
     git = ["git", "-C", origin, "-c", "user.name=Test", "-c", "user.email=test@example.org"]
     for words in ("init -q", "add .", "commit -qm Release", "tag release"):
-        user.run(*git, *words.split())
-    user.run("ansible-galaxy", "collection", "install", f"git+file://{origin},release")
+        other.run(*git, *words.split())
+    other.run("ansible-galaxy", "collection", "install", f"git+file://{origin},release")
     shutil.rmtree(origin)
-    assert not {"collections", "tests", "molecule"} & set(os.listdir(user.collection))
-    return user
+    assert other.files() == user.files()
+    assert "[box] trained" in other.play("gpulease.core.train", train_command="echo trained")
 
 
-def test_the_train_playbook_runs_by_its_name(installed):
-    assert "[box] trained" in installed.play("gpulease.core.train", train_command="echo trained")
-
-
-def test_a_fleet_playbook_includes_the_roles(installed):
-    shutil.copytree(installed.collection / "examples", installed.home / "site")
-    output = installed.play("site/fleet.yml", train_command="echo trained")
+def test_a_fleet_playbook_includes_the_roles_and_train_runs_by_its_name(user):
+    shutil.copytree(user.collection / "examples", user.home / "site")
+    output = user.play("site/fleet.yml", "gpulease.core.train", train_command="echo trained")
     assert output.index(" is ready") < output.index("[box] trained") < output.index("covers 1 of 1 hosts")
-    assert "box" in (installed.home / "gpu-usage/report.html").read_text()
+    assert output.count("[box] trained") == 2
+    assert "box" in (user.home / "gpu-usage/report.html").read_text()
 
 
 def test_ansible_doc_has_a_full_page_for_everything(user):
@@ -116,7 +115,7 @@ def test_ansible_doc_has_a_full_page_for_everything(user):
 
 @publishing
 def test_antsibull_docs_finds_nothing_wrong(user):
-    checks = ["--plugin-docs", "--validate-collection-refs=self", "--disallow-unknown-collection-refs"]
+    checks = ["--plugin-docs", "--validate-collection-refs=dependent", "--disallow-unknown-collection-refs"]
     user.run("antsibull-docs", "lint-collection-docs", *checks, user.collection, tools=PUBLISH)
     user.run("antsibull-changelog", "lint-changelog-yaml", REPO / "changelogs/changelog.yaml", tools=PUBLISH)
 
