@@ -7,7 +7,7 @@ VERSIONS = $(CORES:%=.venv-%/installed) .venv-target/installed
 TOOLS = PATH="$(CURDIR)/.venv/bin:$$PATH"
 LAB = $(TOOLS) PYTHONPATH="$(CURDIR)/tests:$(CURDIR)/collections" python
 
-.PHONY: help train check lint test versions scenario demo soak bench lab dist venv environments linters ruff mypy ansible-lint
+.PHONY: help train check lint test versions scenario demo crashes soak bench lab dist venv environments linters ruff mypy ansible-lint
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -35,6 +35,9 @@ scenario: venv ## One Molecule scenario: make scenario NAME=story
 
 demo: venv ## Play a whole borrow on a lab host; needs root
 	@$(LAB) -m lab.demo $(ARGS)
+
+crashes: venv ## Crash a borrow at every write and every act; needs root
+	@$(LAB) -m lab.faults.crashes $(ARGS)
 
 soak: venv ## Many borrows with random faults; needs root
 	@$(LAB) -m lab.soak $(ARGS)

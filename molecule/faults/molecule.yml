@@ -1,0 +1,3 @@
+---
+# The tests build their own hosts: see tests/lab/faults.
+platforms: []

@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""`make crashes`: SIGKILL the real code at every write and every act of a borrow, and judge the host after each."""
+
+import argparse
+import itertools
+import random
+import sys
+import time
+from collections import Counter
+from typing import NamedTuple
+
+from ..common import wait_until
+from ..group import Lab
+from . import crew
+from .borrow import Borrow
+from .rig import DEVICES, KINDS, PATIENCE
+
+TRIES = 2
+MODULES = ("gpu_lease", "llm_pause", "gpu_process", "gpu_container")
+DAEMONS = ("keeper", "runner", "shim")
+
+
+class Story(NamedTuple):
+    kind: str
+    leases: int
+    released_by: str  # `module` or `keeper`, which is also the side that crashes
+
+    @property
+    def container_job(self):
+        return self.kind == "container" and self.leases == 1
+
+    def play(self, rig):
+        devices, by_keeper = DEVICES[self.kind], self.released_by == "keeper"
+        if self.leases == 1:
+            borrow = Borrow(rig, "one", devices, self.container_job)
+            borrow.acquire()
+            borrow.pause()
+            borrow.job(release_on_exit=by_keeper)
+            if not by_keeper:
+                borrow.release()
+            return
+        # Two controllers: one goes on when the other has crashed.
+        borrows = [Borrow(rig, name, [device]) for name, device in zip(("one", "two"), devices)]
+        for borrow in borrows:
+            borrow.acquire(record=False)
+            borrow.pause()
+        for borrow in borrows:
+            if by_keeper:
+                borrow.job(release_on_exit=True)
+            else:
+                borrow.release()
+
+
+class Point(NamedTuple):
+    story: Story
+    label: str
+    occurrence: int
+
+    def __str__(self):
+        kind, leases, _ = self.story
+        return f"{kind}, {leases} lease{'s' * (leases > 1)}: {self.label} #{self.occurrence}"
+
+
+STORIES = [Story(*parts) for parts in itertools.product(KINDS, (1, 2), ("module", "keeper"))]
+
+
+def discover(rig, story):
+    """The points of a run with no crash, so a new write in the product becomes a new point by itself."""
+    rig.reset()
+    story.play(rig)
+    wait_until(lambda: not rig.busy(), PATIENCE, rig.evidence)
+    problems = rig.verdict([story.kind], story.container_job)
+    assert not problems and (story.kind, "TERM") in rig.events(), f"{story}: {problems}\n{rig.evidence()}"
+    trace = rig.trace()
+    if any(".draft" in label for label in trace):  # a host's first borrow also copies the code
+        return discover(rig, story)
+    roles = MODULES if story.released_by == "module" else DAEMONS
+    counts = Counter(label for label in trace if label.split()[0] in roles)
+    return [Point(story, label, number) for label, count in counts.items() for number in range(1, count + 1)]
+
+
+def attempt(rig, point):
+    """Whether the crash happened, and the verdict. Where a module and the keeper race, a run can miss a point."""
+    story = point.story
+    for _ in range(TRIES):
+        rig.reset()
+        rig.crash_at(point.label, point.occurrence)
+        story.play(rig)
+        problems = rig.verdict([story.kind], story.container_job)
+        if problems or rig.control.crashed:
+            break
+    return bool(rig.control.crashed), problems
+
+
+def run(rigs, stories=STORIES, each=None, seed=0, only="", say=print):
+    """Crash at every point of the stories, or at `each` of each. Returns a tally, and the failures."""
+    tally, failures, points = Counter(), [], []
+    for found in crew.share(rigs, stories, discover):
+        found = [point for point in found if only in str(point)]
+        tally["found"] += len(found)
+        points += random.Random(seed).sample(found, min(each, len(found))) if each else found
+    random.Random(seed).shuffle(points)
+
+    def trial(rig, point):
+        crashed, problems = crew.guarded(rig, lambda: attempt(rig, point), broken=True)
+        tally["crashed" if crashed else "missed"] += 1
+        tally[point.story] += crashed
+        if problems:
+            failures.append(f"{point} ({rig.user}): {'; '.join(problems)}")
+            say(f"FAILED {failures[-1]}\n{rig.evidence()}")
+            rig.rebuild()
+        elif not crashed:
+            say(f"missed {point}")
+        if (done := tally["crashed"] + tally["missed"]) % 100 == 0:
+            say(f"{done} of {len(points)} points, {len(failures)} failed")
+
+    crew.share(rigs, points, trial)
+    return tally, failures
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m lab.faults.crashes", description=__doc__)
+    parser.add_argument("--each", type=int, help="only this many points of each of the 12 stories")
+    parser.add_argument("--only", default="", help="only the points whose names contain this")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--hosts", type=int, default=4)
+    options, began = parser.parse_args(), time.monotonic()
+    sys.stdout.reconfigure(line_buffering=True)
+    with Lab() as lab:
+        tally, failures = run(crew.rigs(lab, options.hosts), each=options.each, seed=options.seed, only=options.only)
+    print(f"\n{'service':10} {'leases':>6} {'in the':>7} {'crashes':>8}")
+    for story in STORIES:
+        print(f"{story.kind:10} {story.leases:6} {story.released_by:>7} {tally[story]:8}")
+    print(*failures, sep="\n")
+    counts = f"{tally['found']} points found, {tally['crashed']} crashes, {tally['missed']} points not reached again"
+    print(f"{counts}, {len(failures)} failed, in {time.monotonic() - began:.0f} s.")
+    return 1 if failures or not tally["crashed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What a rig is given: the injector, the witness, and each module's payload just as Ansible builds it."""
+
+import base64
+import re
+import shutil
+
+from ..common import HERE, LabError, call
+
+FOLDER = "/home/faults"
+MODULES = ("gpu_lease", "llm_pause", "gpu_process", "gpu_container", "gpu_info")
+# Compiling is most of what a module call costs, so the host's Python does it once.
+COMPILE = """
+import glob, importlib.util, marshal, zipfile
+for path in glob.glob("*.zip"):
+    with zipfile.ZipFile(path, "a") as payload:
+        for name in [name for name in payload.namelist() if name.endswith(".py")]:
+            code = compile(payload.read(name), f"{path}/{name}", "exec")
+            payload.writestr(name + "c", importlib.util.MAGIC_NUMBER + b"\\1" + bytes(11) + marshal.dumps(code))
+"""
+
+
+def folder_of(host):
+    """The host's FOLDER, as this machine sees it. It lasts through a reboot."""
+    return host.folder / "plain" / FOLDER.lstrip("/")
+
+
+def install(host):
+    """Build the kit in the lab's first host, and copy it to later ones."""
+    folder, built = folder_of(host), host.lab.folder / "kit"
+    if not built.exists():
+        folder.mkdir()
+        _compile(folder)
+        _fetch_payloads(host, folder)
+        shutil.copytree(folder, built)
+    shutil.copytree(built, folder, dirs_exist_ok=True)
+    call("chmod", "-R", "a+rwX", folder)
+
+
+def _compile(folder):
+    here, sim = HERE / "faults", HERE / "sim" / "c"
+    gcc = ["gcc", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wno-unused-result"]
+    call(*gcc, "-shared", "-fPIC", "-o", folder / "inject.so", here / "inject.c")
+    call(*gcc, "-static", f"-I{sim}", "-o", folder / "bystander", here / "witness.c", sim / "client.c")
+    shutil.copy(folder / "bystander", folder / "llama-server")
+    shutil.copy(here / "call.py", folder)
+
+
+def _fetch_payloads(host, folder):
+    tasks = "".join(f"    - {{gpulease.core.{name}: {{nothing: 1}}, failed_when: false}}\n" for name in MODULES)
+    text = f"- hosts: all\n  gather_facts: false\n  tasks:\n{tasks}"
+    play = host.playbook(text, user="root", env={"ANSIBLE_KEEP_REMOTE_FILES": "1"})
+    if play.rc:
+        raise LabError(play.output)
+    for name in MODULES:
+        (wrapper,) = (host.folder / "plain/root").glob(f".ansible/tmp/*/AnsiballZ_{name}.py")
+        (folder / f"{name}.zip").write_bytes(base64.b64decode(re.search(r"'(UEsD[^']+)'", wrapper.read_text())[1]))
+    host.run(["python3", "-c", COMPILE], cwd=FOLDER)
