@@ -1,0 +1,5 @@
+---
+- name: Nothing to prepare
+  hosts: all
+  gather_facts: false
+  tasks: []

@@ -1,0 +1,3 @@
+---
+# Each test boots the host that it needs.
+platforms: []

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The simulated driver's own account of the devices, and several module calls in one play."""
+
+import json
+
+import pytest
+
+
+class Driver:
+    def __init__(self, host):
+        self.host = host
+
+    def state(self):
+        return self.host.run("simgpu state").json()
+
+    def device(self, index=0):
+        return self.state()["devices"][index]
+
+    def free(self, index=0):
+        return self.device(index)["free_bytes"]
+
+    def holders(self, index=None):
+        return [holder for holder in self.state()["holders"] if index in (None, holder["device"])]
+
+    def touched(self, index=0):
+        """Only a hold writes to its memory; the stand-ins for jobs and neighbours do not."""
+        return sum(holder["touched_bytes"] for holder in self.holders(index))
+
+    def neighbour(self, memory, user="bob"):
+        return int(self.host.out(f"simgpu hold {memory} --name neighbour --detach", user).split()[0])
+
+
+@pytest.fixture
+def boot(fresh):
+    """boot(profile) gives a new host and its driver."""
+
+    def start(profile, **options):
+        host = fresh(profile, **options)
+        return host, Driver(host)
+
+    return start
+
+
+@pytest.fixture
+def calls():
+    """calls(host, module, args, args, ...) gives each call's result, failed or not."""
+
+    def run(host, module, *each, user="alice"):
+        tasks = [{f"gpulease.core.{module}": args, "ignore_errors": True} for args in each]
+        play = host.playbook(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]) + "\n", user=user)
+        assert len(play.results) == len(each), play.output
+        return [event["result"] for event in play.results]
+
+    return run
