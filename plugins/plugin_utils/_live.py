@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from ansible import constants as C
 from ansible.errors import AnsibleConnectionFailure
@@ -65,14 +66,18 @@ def seconds(args: Result, option: str, default: float) -> float:
     return default if value is None or str(value).strip().lower() in ("", "never") else parse_duration(value, option)
 
 
+def _flag(name: str) -> Path:
+    """Each task has a worker process for each host. All that they share is the run's temporary folder."""
+    return Path(C.DEFAULT_LOCAL_TMP, f"gpulease-{quote(name, safe='')}")
+
+
 class JobAction(LiveAction):
     def follow(self, args: Result) -> Result:
         if args.get("state", "finished") != "finished":
             return self.call(args)
         if not boolean(args.get("together", False), strict=False):
             return self._stream(args, ROUND, lambda: False)
-        # Each host has a worker process of its own. They share the run's temporary folder.
-        alarm = Path(C.DEFAULT_LOCAL_TMP, f"gpulease-failed-{self._task._uuid}")
+        alarm = _flag(f"failed-{self._task._uuid}")
         result: Result = {"failed": True}
         try:
             result = self._stream(args, ROUND / 4, alarm.exists)
@@ -91,7 +96,7 @@ class JobAction(LiveAction):
 
         args["log_cursor"] = args.get("log_cursor") or ""
         if args.get("job_id"):
-            first = self._persist({**args, "wait": next_call()}, patience)
+            first = self._persist({**args, "wait": next_call()}, patience, deadline)
         else:  # a start that is cut off may or may not have happened, so it is not tried again
             first = self.call({**args, "wait": min(1.0, wait)})
         result = first
@@ -101,28 +106,35 @@ class JobAction(LiveAction):
                 return {**first, **result, "changed": first.get("changed", False)}
             watch: Result = {key: args[key] for key in ("lease", "token", "state_dir") if key in args}
             watch.update(job_id=first["job_id"], log_cursor=result["log_cursor"], wait=next_call())
-            result = self._persist(watch, patience)
+            result = self._persist(watch, patience, deadline)
 
     def _turn(self, patience: float) -> float:
         """Short enough that every host is called well within its disconnect timeout."""
         shifts = math.ceil(len(self._vars["ansible_play_batch"]) / self._vars.get("ansible_forks", 5))
         return math.inf if shifts <= 1 else min(20, patience / 4) / shifts
 
-    def _persist(self, args: Result, patience: float) -> Result:
-        """The job does not need the connection, so wait a while for a lost one."""
-        give_up = None
+    def _persist(self, args: Result, patience: float, deadline: float) -> Result:
+        """The job does not need the connection, so wait a while for a lost one.
+
+        That wait can span several turns: the other hosts must still be called, or they would think us gone.
+        """
+        lost_since = _flag(f"lost-{args['job_id']}")
         while True:
             try:
                 result = self.call(args)
                 if "summary" in result or "rc" not in result:  # else the module was cut off before it could answer
+                    lost_since.unlink(missing_ok=True)
                     return result
                 lost = AnsibleConnectionFailure(result.get("module_stderr") or result.get("msg"))
             except AnsibleConnectionFailure as error:
                 lost = error
-            if give_up is None:
-                give_up = time.monotonic() + patience
-                self.say(["Lost the connection. The host looks after the job; trying again."])
-            if time.monotonic() >= give_up:
-                raise lost
             self._connection._shell.tmpdir = None  # it may be gone, after a reboot
+            if not lost_since.exists():
+                lost_since.write_text(str(time.monotonic()))
+                self.say(["Lost the connection. The host looks after the job; trying again."])
+            if time.monotonic() >= float(lost_since.read_text()) + patience:
+                raise lost
+            if time.monotonic() >= deadline:
+                summary = "The host is out of reach. Its job was running when last seen."
+                return {"running": True, "summary": summary, **{key: args[key] for key in ("job_id", "log_cursor")}}
             time.sleep(1)

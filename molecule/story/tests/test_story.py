@@ -139,6 +139,13 @@ def test_a_detached_run_leaves_the_release_to_the_host_and_restore_ends_it(box):
     assert story.loaded(box)
 
 
+def test_a_whole_run_makes_at_most_six_remote_calls(box):
+    box.write("/tmp/counting", '#!/bin/sh\necho >>/tmp/calls\nexec python3 "$@"\n', mode=0o755)
+    play = box.playbook("train.yml", {"train_command": "true", "train_need": "60G"}, interpreter="/tmp/counting")
+    assert "Paused llama-swap.service" in play.output
+    assert 0 < box.read("/tmp/calls").count("\n") <= 6
+
+
 def test_check_mode_prints_the_plan_and_changes_nothing(box):
     pid, folders = box.main_pid(story.UNIT, "alice"), box.out("ls ~/.local/state/gpulease/*/leases", "alice")
     play = box.playbook("train.yml", story.job("true"), check=True, diff=True)
