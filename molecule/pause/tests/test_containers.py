@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Servers in containers: the engine's own, a quadlet's, and those that a stop would lose."""
 
+import json
+
 from lab import wait_until
-from lab.llm import SERVERS, await_health, held, pause, restore, warnings, whys
+from lab.llm import GIB, SERVERS, await_health, held, pause, restore, warnings, whys
 
 MOUNTS = f"-v {SERVERS}:{SERVERS}:ro -v /opt/lab/sim:/opt/lab/sim:ro -e SIMGPU_MEMORY=@0=10G"
 GPU = {"podman": "--device nvidia.com/gpu=all", "docker": "--gpus all"}
@@ -39,18 +41,28 @@ def test_a_container_is_stopped_unless_that_would_lose_it(fresh):
     assert restore(host, user="root")[0]["healthy"]
 
 
-def test_a_quadlet_is_paused_through_its_unit(fresh):
+def test_a_container_is_paused_through_the_quadlet_or_llama_swap_that_runs_it(fresh):
     host = fresh("nvidia-1")
     host.load_image("python", "podman", "alice")
     text = f"[Container]\nImage=localhost/python\nExec={VLLM}\nPublishPort=8001:8000\n"
     text += f"PodmanArgs={GPU['podman']} {MOUNTS}\n[Service]\nRestart=always\n"
+    text += "[Quadlet]\nDefaultDependencies=false\n"  # it would wait for a network that the lab does not have
     host.write(".config/containers/systemd/llm.container", text, "alice")
     host.systemctl("daemon-reload", "alice")
     host.systemctl("start llm", "alice")
+    command = f"podman run --rm --name swapped {GPU['podman']} {MOUNTS} -p ${{PORT}}:8000 localhost/python {VLLM}"
+    host.write("swap.json", json.dumps({"models": {"m": {"cmd": command}}}), "alice")
+    host.unit("swap", f"{SERVERS}/llama-swap --config swap.json --listen :8080", "alice")
     await_health(host, 8001)
-    assert [(item["kind"], item["name"]) for item in pause(host)["paused"]] == [("unit", "llm.service")]
-    assert held(host) == 0
-    assert restore(host)[0]["healthy"]
+    await_health(host, 8080, path="/upstream/m/health")
+    result = pause(host)
+    assert {item["name"]: item["held_bytes"] for item in result["paused"]} == {
+        "llm.service": 10 * GIB,
+        "swap.service": 10 * GIB,
+    }
+    assert (held(host), result["left"]) == (0, [])
+    assert [item["healthy"] for item in restore(host)] == [True, True]
+    assert held(host) == 20
     assert host.http("localhost:8001/health")
 
 

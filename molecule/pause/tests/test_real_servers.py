@@ -25,7 +25,7 @@ while True:
         last = answer.read().strip().split(b"\\n")[-1]
     except Exception as error:
         last = repr(error).encode()
-    print("whole" if b'"stop":true' in last or b'"done":true' in last else "cut", file=log)
+    print("whole" if b'"stop":true' in last or b'"done":true' in last else f"cut {last}", file=log)
     time.sleep(0.7)
 """
 
@@ -63,8 +63,9 @@ def three_borrows(host, url, body, check, methods=("auto",) * 3):
         results.append(pause(host, method=method))
         assert [item["healthy"] for item in restore(host)] == [True]
         check()
-    outcomes = host.read("client.log", "alice").split()
-    assert (outcomes.count("cut"), outcomes.count("whole") >= 3) == (0, True)
+    outcomes = host.read("client.log", "alice")
+    assert "cut" not in outcomes, outcomes
+    assert outcomes.count("whole") >= 3
     return results
 
 
@@ -92,7 +93,8 @@ def test_llama_server_goes_through_three_borrows_and_loses_no_request(fresh, mod
 def test_ollama_goes_through_three_borrows_and_keeps_context_and_keep_alive(fresh):
     host = fresh("nvidia-1")
     start_ollama(host, "alice")
-    options = {"num_ctx": 2048, "num_predict": 1200}
+    # Ollama breaks off an answer that repeats one token, as this model's do unless they are sampled this hot.
+    options = {"num_ctx": 2048, "num_predict": 1200, "temperature": 20}
     assert host.http(f"{OLLAMA}/api/generate", {"model": "tiny", "keep_alive": -1, "options": options})
     assert host.http(f"{OLLAMA}/api/embed", {"model": "embed", "keep_alive": "5h", "options": {"num_ctx": 256}})
     before = loaded(host)
@@ -161,3 +163,18 @@ def test_a_router_can_be_unloaded_and_a_request_is_cut_off_only_at_the_drain_tim
     assert "single.service was still answering after 1s" in warnings(result)
     assert [item["models"] for item in restore(host)] == [[], ["tiny"]]
     assert held(host) == 60
+
+
+def test_a_unix_socket_is_reached_and_a_look_wakes_no_sleeper(fresh):
+    host = fresh("nvidia-1")
+    host.spawn(llama(1, "0=10G") + " --host /home/alice/llm.sock", "alice")
+    host.spawn(llama(8081, "0=10G") + " --sleep-idle-seconds 1", "alice")
+    await_health(host, 8081)
+    wait_until(lambda: host.ok("curl -f --unix-socket /home/alice/llm.sock localhost/health"))
+    wait_until(lambda: host.http("localhost:8081/props").json()["is_sleeping"])
+    host.spawn(["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/8081; exec sleep infinity"], "alice")
+    assert len(pause(host, check=True)["paused"]) == 2
+    assert host.http("localhost:8081/props").json()["is_sleeping"]
+    assert len(pause(host, protect={"port": 8081})["paused"]) == 1
+    assert [item["healthy"] for item in restore(host)] == [True]
+    assert host.http("localhost:8081/props").json()["is_sleeping"]

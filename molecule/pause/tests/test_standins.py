@@ -89,7 +89,7 @@ def test_a_server_that_hangs_talks_nonsense_or_refuses_is_handled_through_its_ow
     result = pause(host)
     assert ([item["how"] for item in result["paused"]], held(host)) == (["stopped"] * 4, 0)
     for line in (
-        "hangs.service did not answer within 3s",
+        "hangs.service did not answer within 5s",
         "nonsense.service gave an answer that makes no sense",
         "swap.service wants a key",
         "locked.service could not be unloaded: it wants a key",

@@ -52,17 +52,19 @@ def test_a_socket_goes_down_with_its_service_and_exclusive_finds_a_dormant_one(f
     for name, port in (("awake", 8000), ("dormant", 8001)):
         host.unit(name, service(f"{SERVERS}/vllm serve m", more="Environment=SIMGPU_MEMORY=0=20G"), start=False)
         host.unit(f"{name}.socket", f"[Socket]\nListenStream=127.0.0.1:{port}\n")
+    host.unit("guard", service("sleep infinity", "Upholds=awake.service"))
+    host.unit("awake.timer", "[Timer]\nOnActiveSec=1h\n")
     await_health(host, 8000)
     result = pause(host, user="root", exclusive=True)
-    assert {item["name"]: item["also_stopped"] for item in result["paused"]} == {
-        "awake.service": ["awake.socket"],
+    assert {item["name"]: sorted(item["also_stopped"]) for item in result["paused"]} == {
+        "awake.service": ["awake.socket", "awake.timer", "guard.service"],
         "dormant.service": ["dormant.socket"],
     }
     assert not host.http("localhost:8000/health")
     assert not host.http("localhost:8001/health")
     restore(host, user="root")
-    units = ("awake", "awake.socket", "dormant", "dormant.socket")
-    assert [host.active(unit) for unit in units] == [True, True, False, True]
+    units = ("awake", "awake.socket", "awake.timer", "guard", "dormant", "dormant.socket")
+    assert [host.active(unit) for unit in units] == [True, True, True, True, False, True]
 
 
 def test_a_transient_unit_is_made_again_on_every_borrow(fresh):

@@ -159,11 +159,13 @@ class Pause:
             self.lease.mark("paused")
             for step in shared:
                 actor.write(step)
-                self.call.changed = True
+                actor.changed = True
             room = self._take(actor, chosen)
         except Exception as error:
             self._roll_back(actor, error)
             raise
+        finally:
+            self.call.changed |= actor.changed
         if self.lease.steps("recorder"):
             from .._steps import recorder
 
@@ -181,7 +183,6 @@ class Pause:
         while plan:
             target, *expected = plan
             way, target.way = target.way, None
-            self.call.changed = True
             if way == "stop":
                 actor.stop(target)
                 target.done = True
@@ -212,7 +213,10 @@ class Pause:
                 raise self._too_little(self._room(devices), "Everything was put back.")
             plan = rest
         if steps := [step for step in actor.taken if step["kind"] == "models" and step["target"] in futile]:
-            self._put_back(actor, steps)  # the need was met without them
+            try:
+                self._put_back(actor, steps)  # the need was met without them
+            except Failure as failure:
+                self.call.warnings.append(failure.msg)
         return self._room(devices)
 
     def _put_back(self, actor: Actor, steps: list[Step]) -> None:

@@ -35,6 +35,7 @@ class Actor:
         self.unified = any(device.unified for device in devices)
         self.taken: list[Step] = []  # by this call, for its rollback
         self.warnings: list[str] = []
+        self.changed = False
 
     def write(self, step: Step) -> Step:
         self.taken.append(self.lease.add(step))
@@ -58,6 +59,7 @@ class Actor:
             step["twins"] = process.lookalikes(step)
         kind: Any = handler(step["kind"])  # compiled now, to keep the last look and the act close together
         self.write(step)
+        self.changed = True
         for old in replaced:
             self.lease.drop(old)
         self._drain_again(target, traffic, deadline)
@@ -82,6 +84,7 @@ class Actor:
             except Trouble as trouble:
                 if trouble.refused and step is new:
                     self.lease.drop(step)
+                self.changed |= not trouble.refused
                 return str(trouble)
             self._mark_paused(step)
         return None
@@ -167,7 +170,7 @@ class Actor:
         return replaced
 
     def _mark_paused(self, step: Step) -> None:
-        step["state"] = "paused"
+        step["state"], self.changed = "paused", True
         self.lease.save()
 
 

@@ -19,6 +19,7 @@ from .pause_target import Server, Target, process_name, unit_names
 _VITAL = re.compile(
     r"(ssh|sshd|dropbear|tailscaled|cron|crond|cronie|atd|user|getty|serial-getty|dbus|dbus-broker|gdm3?|sddm|lightdm"
     r"|docker|containerd|kubelet|slurmd|systemd-.*|gpulease-.*)(@.*)?\.(service|socket)"
+    r"|(basic|default|multi-user|graphical|graphical-session)\.target"
 )
 # They run other people's commands. A server is theirs only if it is their main process.
 _LAUNCHERS = re.compile(

@@ -10,7 +10,7 @@ from .._probe.devices import survey
 from .._probe.model import CPU, Device, Snapshot
 from .._probe.owners import owner_of
 from .._servers import recognise
-from .._system import processes
+from .._system import files, processes
 from .._system.errors import bad_argument
 from .pause_options import AUTO, Entry, Settings
 from .pause_target import OWN_WORK, Server, Target, process_name, process_names
@@ -159,9 +159,15 @@ def protected(target: Target, protect: list[Entry]) -> bool:
 def _measure_elsewhere(targets: list[Target], seen: Snapshot) -> None:
     """A snapshot leaves out a worker that is only on other devices. A lease on those must know what we freed there."""
     ids, holders = [device.id for device in seen.devices if device.id != CPU], {holder.pid for holder in seen.holders}
-    partly_seen = [target for target in targets if target.pids - holders and not target.excluded]
-    if ids and partly_seen:
+    partly_seen = [target for target in targets if ids and any(map(_may_compute, target.pids - holders))]
+    if partly_seen:
         for use in survey(ids, with_uses=True).reading.uses:
             for target in partly_seen:
                 if use.pid in target.pids - holders and use.used_bytes:
                     target.held[use.device_id] = target.held.get(use.device_id, 0) + use.used_bytes
+
+
+def _may_compute(pid: int) -> bool:
+    """Spares the driver a second question about a proxy or a launcher."""
+    links = [files.read_link(f"/proc/{pid}/fd/{name}") or "" for name in files.list_folder(f"/proc/{pid}/fd")]
+    return not links or any(link.startswith(("/dev/nvidia", "/dev/kfd", "/dev/dri", "/dev/davinci")) for link in links)

@@ -15,7 +15,7 @@ from .._system.text import listed
 from .sockets import Listener
 
 # For a question. Loading and unloading are given their own time.
-ASK_TIMEOUT = 3.0
+ASK_TIMEOUT = 5.0
 
 # A loaded model: its `name`, and whatever loading it the same way takes.
 Model = dict[str, Any]
@@ -54,6 +54,7 @@ class Api:
     UNLOADING = "unloaded"  # for people
     UNLOAD_WAITS = False  # unloading lets running requests finish
     LOADS_IN_CHILDREN = False
+    ASK_ONLY_WITH_CLIENTS = False  # whether it is busy
 
     def __init__(self, pid: int, key: str | None = None) -> None:
         self.pid = pid

@@ -27,6 +27,8 @@ class Traffic:
         return self.api.listener is not None and sockets.has_clients(self.api.pid, self.api.listener)
 
     def busy(self) -> bool:
+        if self.api.ASK_ONLY_WITH_CLIENTS and not self.connected():
+            return False
         said = self._said()
         if said is False and self.connected():
             time.sleep(_UNCOUNTED_SECONDS)

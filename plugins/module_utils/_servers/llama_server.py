@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 from .._system import clock
-from . import sockets
 from .api import Api, Model, Trouble, named, quoted, rows
 
 _MODEL_FROM = (
@@ -19,6 +18,7 @@ class Adapter(Api):
     HOST_FROM = ("--host", "LLAMA_ARG_HOST")
     KEY_FROM = ("--api-key", "LLAMA_API_KEY")
     TLS_FROM = ("--ssl-cert-file", "LLAMA_ARG_SSL_CERT_FILE")
+    ASK_ONLY_WITH_CLIENTS = True  # /slots wakes a server that sleeps, and keeps one awake
 
     def __init__(self, pid: int, key: str | None = None) -> None:
         super().__init__(pid, key)
@@ -42,9 +42,6 @@ class Adapter(Api):
         return None if self.router else "a llama-server with one model has no call to unload it"
 
     def busy(self) -> bool | None:
-        # /slots wakes a server that sleeps and keeps one awake, so it is the last resort.
-        if self.listener and not sockets.has_clients(self.pid, self.listener):
-            return False
         if not self.router:
             return not self.get(f"{self.prefix}/props").get("is_sleeping") and self._processing("")
         states = self._states()

@@ -27,7 +27,11 @@ class Listener(NamedTuple):
 
 def listeners(pid: int) -> list[Listener]:
     """All those in the process's network, whoever has them."""
-    found = [Listener(*_address(row[1]), int(row[9]), int(row[7])) for row in _tcp(pid) if row[3] == _LISTENING]
+    found = [
+        Listener(*_address(row[1]), int(row[9]), int(row[7]))
+        for row in _tcp(pid, "tcp", "tcp6")
+        if row[3] == _LISTENING
+    ]
     return found + [Listener(row[7], None, int(row[6]), None) for row in _unix(pid) if row[3] == "00010000"]
 
 
@@ -41,7 +45,9 @@ def has_clients(pid: int, listener: Listener) -> bool:
     if listener.port is None:
         return any(row[7] == listener.host and row[3] != "00010000" for row in _unix(pid))
     port = f":{listener.port:04X}"
-    return any(row[3] == _ESTABLISHED and row[1].endswith(port) for row in _tcp(pid))
+    return any(
+        row[3] == _ESTABLISHED and row[1].endswith(port) for row in _tcp(pid, "tcp6" if ":" in listener.host else "tcp")
+    )
 
 
 def network_of(pid: int) -> int | None:
@@ -56,8 +62,8 @@ def in_our_network(pid: int) -> bool:
     return network_of(pid) == network_of(os.getpid())
 
 
-def _tcp(pid: int) -> Iterator[list[str]]:
-    for name in ("tcp", "tcp6"):
+def _tcp(pid: int, *tables: str) -> Iterator[list[str]]:
+    for name in tables:
         lines = (files.read_text(f"/proc/{pid}/net/{name}") or "").split("\n")[1:]
         yield from (row for row in map(str.split, lines) if len(row) > 9)
 
