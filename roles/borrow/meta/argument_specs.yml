@@ -4,7 +4,8 @@ argument_specs:
     short_description: Borrow devices for your own tasks, and give them back
     description:
       - Acquires a lease, clears if asked, pauses LLM servers, runs your tasks, and always restores.
-      - Leaves the receipt in C(borrow_result.receipt), and publishes it with C(set_stats) under C(gpulease_receipts), keyed by host.
+      - Leaves the receipt in C(borrow_result.receipt), and publishes it with C(set_stats) under
+        C(gpulease_receipts), keyed by host.
     author: gpulease contributors (@gpulease)
     version_added: 0.1.0
     options:

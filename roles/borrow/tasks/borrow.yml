@@ -3,7 +3,9 @@
   gpulease.core.gpu_lease:
     lease: "{{ borrow_name }}"
     devices: "{{ borrow_devices | default(omit) }}"
-    pick: "{{ {'count': borrow_pick, 'free': borrow_need, 'pause': borrow_pause | bool} if borrow_pick not in ['', none] else omit }}"
+    pick: >-
+      {{ {'count': borrow_pick, 'free': borrow_need, 'pause': borrow_pause | bool}
+         if borrow_pick not in ['', none] else omit }}
     wait_timeout: "{{ borrow_wait_timeout }}"
     idle_timeout: "{{ borrow_idle_timeout }}"
     ttl: "{{ borrow_ttl }}"

@@ -21,4 +21,5 @@
       ansible.builtin.set_fact:
         train_result: "{{ _train_stop | combine({'reason': 'peer_failed', 'msg': _train_why}) }}"
       vars:
-        _train_why: "The job was stopped, because these hosts failed or became unreachable: {{ _train_lost | join(', ') }}."
+        _train_why: >-
+          The job was stopped, because these hosts failed or became unreachable: {{ _train_lost | join(', ') }}.

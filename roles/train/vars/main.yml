@@ -4,7 +4,8 @@ _train_together: "{{ train_distributed | bool }}"
 _train_first: "{{ ansible_play_hosts_all[0] }}"
 _train_rendezvous:
   master_addr: >-
-    {{ hostvars[_train_first].train_address | default('') or hostvars[_train_first].ansible_host | default(_train_first) }}
+    {{ hostvars[_train_first].train_address | default('')
+       or hostvars[_train_first].ansible_host | default(_train_first) }}
   master_port: "{{ train_master_port }}"
   nnodes: "{{ ansible_play_hosts_all | length }}"
   node_rank: "{{ ansible_play_hosts_all.index(inventory_hostname) }}"
