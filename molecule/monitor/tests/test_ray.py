@@ -11,8 +11,6 @@ from lab.plays import ANSIBLE_PLAYBOOK
 
 TOKEN = "c0ffee" * 8
 ENV = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN, "RAY_USAGE_STATS_ENABLED": "0"}
-# Ray's own deadlines for starting are too short for a loaded machine.
-ENV.update(RAY_raylet_start_wait_time_s="300", RAY_agent_register_timeout_ms="300000")
 
 
 def ray(host, *args, **options):
