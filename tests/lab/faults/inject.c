@@ -28,6 +28,12 @@ static struct {
 static const char *role;
 static pid_t owner; /* a forked child's act is its parent's */
 
+/* The two engines have one name, so that a point is the same on every host. */
+static const char *program_of(char *const *argv) {
+    const char *name = basename(argv[0]);
+    return strcmp(name, "podman") && strcmp(name, "docker") ? name : "engine";
+}
+
 static const char *role_of(int argc, char **argv) {
     if (strncmp(basename(argv[0]), "python3", 7)) return NULL;
     if (argc == 1) return "module"; /* Ansible pipes it in */
@@ -39,9 +45,9 @@ static const char *role_of(int argc, char **argv) {
 
 __attribute__((constructor)) static void begin(int argc, char **argv) {
     if (argc < 1) return;
-    int engine = !strcmp(basename(argv[0]), "podman") || !strcmp(basename(argv[0]), "docker");
-    int stop = 0;
-    for (int n = 1; n < argc && (engine || !strcmp(basename(argv[0]), "systemctl")); n++) stop |= !strcmp(argv[n], "stop");
+    const char *program = program_of(argv);
+    int engine = !strcmp(program, "engine"), stop = 0;
+    for (int n = 1; n < argc && (engine || !strcmp(program, "systemctl")); n++) stop |= !strcmp(argv[n], "stop");
     const char *found = role_of(argc, argv);
     int file = engine || stop || found ? open(FOLDER "/control", O_RDWR | O_CLOEXEC) : -1;
     if (file < 0) return;
@@ -161,7 +167,7 @@ static void command_points(char *const *argv) {
     while (*word && **word == '-' && strncmp(*word, "--unit", 6) && strcmp(*word, "--version")) word++;
     for (const char *const *question = QUESTIONS; *word && *question; question++)
         if (!strcmp(*word, *question)) return;
-    snprintf(what, sizeof what, "%s %s", basename(argv[0]), *word ? basename(*word) : "");
+    snprintf(what, sizeof what, "%s %s", program_of(argv), *word ? basename(*word) : "");
     point("before", what);
     if (getpid() != owner && reached("after", what)) crash();
 }
