@@ -4,6 +4,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -19,6 +20,8 @@ ANSIBLE_PLAYBOOK = Path(
 )
 # For plays against this machine.
 TARGET_PYTHON = os.environ.get("GPULEASE_TARGET_PYTHON") or sys.executable
+# ansible-core 2.16.20 warns about the task with which it checks a role's arguments, which is its own.
+DEPRECATION = re.compile(r"DEPRECATION WARNING\]: (?!Using a mapping for `action`)")
 
 
 def _literal(value):

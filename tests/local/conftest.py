@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 from lab import REPO, wait_until
-from lab.plays import ANSIBLE_PLAYBOOK, TARGET_PYTHON
+from lab.plays import ANSIBLE_PLAYBOOK, DEPRECATION, TARGET_PYTHON
 
 
 class Run:
@@ -90,4 +90,4 @@ def play(tmp_path):
         run.process.kill()
     if player.records():
         player("gpulease.core.restore")
-    assert not [run for run in player.runs if "DEPRECATION WARNING" in run.output]
+    assert not [run for run in player.runs if DEPRECATION.search(run.output)]

@@ -10,7 +10,7 @@ import tarfile
 import pytest
 import yaml
 from lab import REPO, awx, specs
-from lab.plays import ANSIBLE_PLAYBOOK, TARGET_PYTHON
+from lab.plays import ANSIBLE_PLAYBOOK, DEPRECATION, TARGET_PYTHON
 
 GALAXY = yaml.safe_load((REPO / "galaxy.yml").read_text())
 TARBALL = f"gpulease-core-{GALAXY['version']}.tar.gz"
@@ -45,7 +45,7 @@ class User:
         # A need that is always met: nothing of this machine's is ever paused.
         variables.update(train_need="1MiB", borrow_need="1MiB", monitor_ttl="5m")
         output = self.run("ansible-playbook", "-i", "hosts", *playbooks, "-e", json.dumps(variables))
-        assert "DEPRECATION" not in output
+        assert not DEPRECATION.search(output), output
         assert not list(self.home.glob("state/*/leases/*/record.json"))
         return output
 

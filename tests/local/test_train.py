@@ -38,6 +38,7 @@ def test_arguments_and_variables_arrive_byte_for_byte_and_secrets_stay_out(play,
     assert [env[name] for name in ("A", "N", "KEY", "TINY")] == ["$B c", "1", "open-sesame", "1"]
     assert "ANSIBLE_CONFIG" not in env
     assert "open-sesame" not in run.output
+    assert "sys.argv[1:]" in run.output, "a secret as short as 1 must not be blanked everywhere"
     assert play.receipts()["train"]["log_tail"] == ["********"]
     assert not [path for path in play.state_dir.rglob("*") if path.is_file() and b"open-sesame" in path.read_bytes()]
 

@@ -36,6 +36,14 @@ class Call:
 class _Module(AnsibleModule):  # type: ignore[misc]
     params: dict[str, Any]
 
+    def _load_params(self) -> None:
+        super()._load_params()
+        # Ansible blanks a no_log value wherever it occurs, so it must never see one like "1".
+        self.secret_env = self.params.get("secret_env")
+        if isinstance(self.secret_env, dict):
+            long_enough = [value for value in self.secret_env.values() if len(str(value)) >= SHORTEST_SECRET]
+            self.params["secret_env"] = long_enough
+
     def fail_json(self, msg: str, **result: Any) -> None:
         # Ansible's own checks of the options end here too.
         self.params = _without_keys(self.params)
@@ -65,9 +73,9 @@ def run_module(flow: Callable[[Call], None], spec: dict[str, dict[str, Any]], **
     module = _Module(argument_spec={**_COMMON, **spec}, supports_check_mode=True, **constraints)
     call = Call(dict(module.params), module.check_mode)
     module.params = _without_keys(module.params)
-    if isinstance(module.params.get("secret_env"), dict):
-        module.params["secret_env"] = dict.fromkeys(module.params["secret_env"], MASK)
-        module.no_log_values = {value for value in module.no_log_values if len(value) >= SHORTEST_SECRET}
+    if isinstance(module.secret_env, dict):
+        call.params["secret_env"] = module.secret_env
+        module.params["secret_env"] = dict.fromkeys(module.secret_env, MASK)
     failure, extra = None, {}
     try:
         flow(call)
