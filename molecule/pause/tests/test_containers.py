@@ -50,7 +50,8 @@ def test_a_container_is_paused_through_the_quadlet_or_llama_swap_that_runs_it(fr
     host.write(".config/containers/systemd/llm.container", text, "alice")
     host.systemctl("daemon-reload", "alice")
     host.systemctl("start llm", "alice")
-    command = f"podman run --rm --name swapped {GPU['podman']} {MOUNTS} -p ${{PORT}}:8000 localhost/python {VLLM}"
+    command = f"podman run --rm --replace --name swapped {GPU['podman']} {MOUNTS} -p ${{PORT}}:8000"
+    command += f" localhost/python {VLLM}"
     host.write("swap.json", json.dumps({"models": {"m": {"cmd": command}}}), "alice")
     host.unit("swap", f"{SERVERS}/llama-swap --config swap.json --listen :8080", "alice")
     await_health(host, 8001)

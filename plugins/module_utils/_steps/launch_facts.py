@@ -10,8 +10,8 @@ import signal
 import stat
 from typing import Any
 
+from .._servers import sockets
 from .._servers.recognise import PYTHON
-from .._servers.sockets import in_our_network
 from .._system import files, processes
 from .._system.errors import Failure
 
@@ -41,7 +41,9 @@ def read(pid: int) -> dict[str, Any]:
         raise _cannot("it runs with changed privileges")
     if os.geteuid() and not {gid, *groups} <= {os.getegid(), *os.getgroups()}:
         raise _cannot("it has groups that this login lacks")
-    if not in_our_network(pid) or files.read_link(f"/proc/{pid}/ns/user") != files.read_link("/proc/self/ns/user"):
+    if not sockets.in_our_network(pid) or files.read_link(f"/proc/{pid}/ns/user") != files.read_link(
+        "/proc/self/ns/user"
+    ):
         raise _cannot("it runs in a sandbox")
     if not _same(f"/proc/{pid}/cwd", folder):
         raise _cannot(f"its folder, {folder.removesuffix(_DELETED)}, is gone")
@@ -49,12 +51,14 @@ def read(pid: int) -> dict[str, Any]:
         environment.pop("BUILD_ID", None)
     path, words, notes = _command(pid, argv, program, folder, environment)
     outputs = [_output(pid, descriptor) for descriptor in (1, 2)]
+    own = sockets.inodes([pid])
     return {
         "path": raw(path),
         "argv": [raw(word) for word in words],
         "environment": {raw(name): raw(value) for name, value in environment.items() if not _DROPPED.fullmatch(name)},
         "folder": raw(folder),
         "outputs": [output and raw(output) for output in outputs],
+        "sockets": [raw(one.host) for one in sockets.listeners(pid) if one.port is None and one.inode in own],
         "uid": uid,
         "gid": gid,
         "groups": groups,

@@ -3,11 +3,13 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import json
 import os
 import resource
 import signal
+import stat
 import sys
 from contextlib import suppress
 from typing import Any
@@ -47,8 +49,8 @@ def _launch(record: str, step_id: str) -> Any:
 
 
 def _identity(pid: int) -> list[Any] | None:
-    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as stat, open("/proc/sys/kernel/random/boot_id") as boot:
-        fields = stat.read().rpartition(b") ")[2].split()
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file, open("/proc/sys/kernel/random/boot_id") as boot:
+        fields = file.read().rpartition(b") ")[2].split()
         if fields[0] not in b"ZX" or int(fields[17]) > 1:
             return [boot.read().strip(), pid, int(fields[19])]
     return None
@@ -87,11 +89,23 @@ def _become(launch: dict[str, Any]) -> None:
         if path:
             with suppress(OSError):  # a log that cannot be opened must not keep the server down
                 _send_to(_bytes(path), 0o666, descriptor)
+    for path in launch.get("sockets", ()):
+        _remove_if_stale(_bytes(path))
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     signal.signal(signal.SIGHUP, signal.SIG_IGN if launch["nohup"] else signal.SIG_DFL)
     environment = {_bytes(name): _bytes(value) for name, value in launch["environment"].items()}
     os.execve(_bytes(launch["path"]), [_bytes(word) for word in launch["argv"]], environment)
+
+
+def _remove_if_stale(path: bytes) -> None:
+    """llama-server leaves its Unix socket behind, and then cannot bind it."""
+    import socket
+
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(1)
+        if stat.S_ISSOCK(os.lstat(path).st_mode) and client.connect_ex(path) == errno.ECONNREFUSED:
+            os.unlink(path)
 
 
 def _send_to(path: bytes, mode: int, *descriptors: int) -> None:

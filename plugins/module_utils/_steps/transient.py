@@ -4,11 +4,13 @@
 from __future__ import annotations
 
 import json
+import os
 import re
+from contextlib import suppress
 from typing import Any
 
 from .._record.lease import Lease
-from .._system import commands, files
+from .._system import commands
 from .._system.errors import Failure
 from .._system.systemd import Manager
 
@@ -18,9 +20,7 @@ _STEERING = r"LD_\w+|XDG_RUNTIME_DIR|DBUS_\w+|SYSTEMD_\w+"
 
 def recipe(manager: Manager, unit: str, fragment: str) -> dict[str, Any]:
     """Commands and variables come over the bus, since each release of systemd quotes them differently in the file."""
-    text = files.read_text(fragment)
-    if text is None:
-        raise Failure("blocked", f"cannot read {fragment}")
+    text = _read(fragment, manager.uid or 0)
     lines = [line.partition("=") for line in text.split("\n") if re.match(r"\w+=.", line)]
     quoted = list(dict.fromkeys(name for name, _, _ in lines if re.fullmatch(r"Exec(St|Re|Cond)\w+", name)))
     environment, *executed = _properties(manager, unit, ["Environment", *quoted])
@@ -70,6 +70,14 @@ def _run(manager: Manager, unit: str, made_from: dict[str, Any], by_name: bool) 
     argv += [f"--setenv={name}" if name in hidden else f"--setenv={name}={environment[name]}" for name in environment]
     env = {**commands.clean_environment(manager.uid), **hidden}
     return commands.run([*argv, "--", *made_from["command"]], env=env, uid=manager.uid)
+
+
+def _read(fragment: str, owner: int) -> str:
+    """A user's manager names the file, so root takes it only if it is that user's own."""
+    with suppress(OSError), open(os.open(fragment, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        if os.fstat(file.fileno()).st_uid == owner:
+            return os.fsdecode(file.read(1 << 20) or b"")
+    raise Failure("blocked", f"cannot read {fragment}")
 
 
 def _properties(manager: Manager, unit: str, names: list[str]) -> list[Any]:
