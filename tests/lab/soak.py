@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from .common import wait_until
 from .faults import crew
 from .faults.borrow import NEED, Borrow, job_command
-from .faults.mishaps import MISHAPS, is_job
-from .faults.rig import DEVICES, IDLE_TIMEOUT, KINDS, SECRET
+from .faults.mishaps import MISHAPS
+from .faults.rig import DEVICES, IDLE_TIMEOUT, KINDS, SECRET, is_job
 from .group import Lab
 
 # Of the borrows that go through ansible-playbook, which costs several times the rest of a borrow.

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..common import wait_until
-from .kit import FOLDER
-from .rig import PORTS
+from .rig import PORTS, is_job, is_module
 
 YEAR = 365 * 86400
 
@@ -21,14 +20,6 @@ class Mishap(NamedTuple):
 
 def _daemon(entry):
     return lambda argv: argv[4:5] == [entry] and "/code/" in argv[3]
-
-
-def is_module(argv):
-    return argv[2:3] == [f"{FOLDER}/call.py"] or argv == ["/usr/bin/python3"]
-
-
-def is_job(argv):
-    return argv[:2] == ["simgpu", "hold"]
 
 
 def kill_controller(trial):

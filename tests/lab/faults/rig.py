@@ -28,6 +28,14 @@ PATIENCE = 90
 IDLE_TIMEOUT = 25
 
 
+def is_module(argv):
+    return argv[2:3] == [f"{FOLDER}/call.py"] or argv == ["/usr/bin/python3"]  # Ansible pipes it in
+
+
+def is_job(argv):
+    return argv[:2] == ["simgpu", "hold"]
+
+
 class Control(ctypes.Structure):
     """Shared with inject.c."""
 
@@ -174,11 +182,11 @@ class Rig:
 
     def busy(self):
         """The processes of modules, daemons and jobs."""
-        marks = ("/code/", f"{FOLDER}/call.py", "gpulease.id=")
+        marks = ("/code/", f"{FOLDER}/call.py", "gpulease.id=", "/usr/bin/python3 &&")
         return [
             " ".join(argv)
             for argv in self.processes().values()
-            if argv[:2] == ["simgpu", "hold"] or any(mark in word for mark in marks for word in argv)
+            if is_job(argv) or is_module(argv) or any(mark in word for mark in marks for word in argv)
         ]
 
     def leftovers(self):
