@@ -67,6 +67,7 @@ def main():
     print("{:28}{:8.3f} {:8.1f} {:8.1f}".format("import torch (peer)", *theirs))
     print("{:28}{:8.3f} {:8.3f} {:8.3f}".format("ratio", *(a / b for a, b in zip(ours, theirs))))
     print("{:28}{:8.3f} {:8.3f} {:8.3f}".format("target", 0.2, 0.1, 0.1))
+    print("The holder is two processes. Their RSS counts the interpreter that they share twice; PSS does not.")
 
 
 if __name__ == "__main__":

@@ -93,7 +93,6 @@ def test_a_model_server_on_ascend_is_started_rerun_replaced_and_removed(boot, ca
     def inspect():
         return json.loads(host.out("docker inspect server"))[0]
 
-    host.module("gpu_lease", user="carol", devices="2-3", idle_timeout=10)
     assert host.module("gpu_container", server("v1"), user="carol")["changed"]
     first = inspect()
     assert host.http("localhost:8000/model").stdout == "v1" and {h["device"] for h in driver.holders()} == {2, 3}

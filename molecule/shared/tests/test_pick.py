@@ -37,7 +37,9 @@ def test_of_simultaneous_claims_exactly_one_wins(boot):
     host.module("gpu_lease", lease="elsewhere", devices=1)
     gate = host.spawn("flock --no-fork ~/.local/state/gpulease/*/lock sleep 300", "alice")
     plays = [host.playbook(claim, background=True) for claim in claims]
-    wait_until(lambda: int(host.out("ls -l /proc/[0-9]*/fd 2>/dev/null | grep -c 'gpulease/[^/]*/lock$'")) >= 4, 120)
+    wait_until(
+        lambda: int(host.out("ls -l /proc/[0-9]*/fd 2>/dev/null | grep 'gpulease/[^/]*/lock$' | wc -l")) >= 4, 120
+    )
     gate.kill()
     reasons = [play.wait().results[-1]["result"].get("reason") for play in plays]
     assert sorted(reasons, key=str) == [None, "busy", "busy"]
