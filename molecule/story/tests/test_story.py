@@ -164,6 +164,7 @@ def test_check_mode_prints_the_plan_and_changes_nothing(box):
         ({"train_image": "localhost/absent", "train_pull": "never"}, "image_missing", "localhost/absent"),
         ({"train_volumes": ["/absent:/data"]}, "path_missing", "/absent"),
         ({"train_ipc": "host", "train_shm_size": "1G"}, "bad_argument", "shm_size"),
+        ({"train_hold_after": "a while"}, "bad_argument", "not a duration"),
         ({"train_need": "200G"}, "not_enough_memory", "200 GiB"),
     ],
 )

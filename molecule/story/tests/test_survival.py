@@ -89,3 +89,41 @@ def test_a_driver_mismatch_is_named_and_nothing_is_stopped(fresh):
     assert result["reason"] == "probe_failed"
     assert "mismatch" in result["msg"].lower() or "differ" in result["msg"]
     assert server.alive()
+
+
+def test_a_process_of_the_owner_keeps_an_idle_lease_and_a_hung_probe_does_not_keep_the_server_down(fresh):
+    host = fresh("nvidia-1")
+    story.start_by_hand(host, size="70G")
+    play = """
+    - hosts: all
+      gather_facts: false
+      tasks:
+        - {gpulease.core.gpu_lease: {record: false}, register: borrowed}
+        - gpulease.core.llm_pause: {token: "{{ borrowed.token }}"}
+        - ansible.builtin.command: simgpu hold 0=1G --detach --pid-file /tmp/mine
+        - gpulease.core.gpu_lease: {token: "{{ borrowed.token }}", idle_timeout: 1s}
+    """
+    assert host.playbook(play).rc == 0
+    with pytest.raises(TimeoutError):
+        wait_until(lambda: story.completes(host, story.HAND_PORT), 4)
+    host.run("kill $(cat /tmp/mine); simgpu fault hang")
+    wait_until(lambda: not story.leftovers(host), 120)
+    assert story.completes(host, story.HAND_PORT)
+    receipt = story.last_receipt(host)
+    assert receipt["released_because"] == "it was idle"
+    assert "without checking" in receipt["warnings"][0]
+
+
+def test_a_server_that_does_not_return_is_named_until_it_is_forgotten(fresh):
+    host = fresh("nvidia-1")
+    host.run("cp /opt/lab/models/tiny.gguf model.gguf", "alice")
+    settings = " ".join(f"{name}={value}" for name, value in story.memory("30G").items())
+    host.unit("fragile", f"env {settings} llama-server -m %h/model.gguf -t 1 -c 512 --offline --port 8080", "alice")
+    story.start_by_hand(host, size="30G")
+    wait_until(lambda: story.completes(host, 8080))
+    failed = host.playbook("train.yml", {"train_command": "rm model.gguf"}).results[-1]["result"]
+    assert (failed["reason"], [step["name"] for step in failed["pending"]]) == ("restore_failed", ["fragile.service"])
+    assert story.completes(host, story.HAND_PORT), "one failure must not keep the others down"
+    assert "Not given back: fragile.service" in host.module("gpu_info")["summary"]
+    assert host.playbook("gpulease.core.restore", {"restore_forget": "fragile.service"}).rc == 0
+    wait_until(lambda: not story.leftovers(host), what=lambda: story.leftovers(host))

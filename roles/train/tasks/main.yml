@@ -4,6 +4,12 @@
   vars:
     _train_state: prepared
 
+- name: Check the hold
+  ansible.builtin.include_tasks: hold.yml
+  vars:
+    _train_rehearsal: true
+  when: train_hold_after not in ['', none]
+
 - name: Require every host
   ansible.builtin.include_tasks: everyone.yml
   when: _train_together
