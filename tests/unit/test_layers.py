@@ -27,7 +27,7 @@ def imports(path):
 
 def test_every_file_is_in_a_layer():
     assert {path.relative_to(UTILS).parts[0] for path in UTILS.rglob("*.py")} == set(LAYERS)
-    assert not [path for path in UTILS.rglob("__init__.py") if path.read_text()]
+    assert [path.parent.name for path in UTILS.rglob("__init__.py") if path.read_text()] == ["_flows"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
