@@ -25,9 +25,9 @@ class User:
         self.home = home
         self.collection = home / ".ansible/collections/ansible_collections/gpulease/core"
 
-    def run(self, *argv, tools=ANSIBLE_PLAYBOOK.parent, **env):
+    def run(self, *argv, tools=ANSIBLE_PLAYBOOK.parent, stderr=subprocess.STDOUT, **env):
         env.update(HOME=str(self.home), PATH=f"{tools}:/usr/bin:/bin", LC_ALL="C.UTF-8", ANSIBLE_NOCOLOR="1")
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": stderr}
         done = subprocess.run(argv, cwd=self.home, env=env, text=True, timeout=600, **streams)
         assert done.returncode == 0, done.stdout
         return done.stdout
@@ -103,7 +103,7 @@ def test_ansible_doc_has_a_full_page_for_everything(user):
     assert {f"plugins/{name}" for name in set(os.listdir(REPO / "plugins")) - private} <= set(kinds.values())
     for kind, folder in kinds.items():
         names = [f"gpulease.core.{path.stem}" for path in (user.collection / folder).glob("[a-z]*")]
-        pages = json.loads(user.run("ansible-doc", "--json", "--type", kind, *names))
+        pages = json.loads(user.run("ansible-doc", "--json", "--type", kind, *names, stderr=None))
         assert sorted(pages) == sorted(names) != []
         for name, page in pages.items():
             for doc in page["entry_points"].values() if kind == "role" else [{**page, **page["doc"]}]:
