@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._keeper import policy, receipt
+from ansible_collections.gpulease.core.plugins.module_utils._keeper import policy, receipt, survival
 from ansible_collections.gpulease.core.plugins.module_utils._keeper.release import release
 from ansible_collections.gpulease.core.plugins.module_utils._record import daemons, lock, views
 from ansible_collections.gpulease.core.plugins.module_utils._record.lease import FORMAT, load
@@ -70,6 +70,14 @@ def test_a_release_leaves_only_a_receipt_with_the_samples_fields(store):
     assert store.receipt(str(folder)) == given
     assert set(given) >= set(sample("receipt"))
     assert given["jobs"][0]["stopped_by"] == "lost"
+
+
+def test_the_boot_trigger_outlasts_everything_that_it_would_clean_up(store, monkeypatch):
+    folder, left = put(store, "train", harmless()), []
+    (folder / "keeper.lock").touch()
+    monkeypatch.setattr(survival, "remove_trigger", lambda paths: left.append(os.listdir(folder)))
+    release(store, load(str(folder)), "it was released")
+    assert left == [["receipt.json"]]
 
 
 def test_every_field_of_the_samples_is_documented():

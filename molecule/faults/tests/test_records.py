@@ -107,7 +107,7 @@ def test_an_older_keeper_hands_over_to_a_newer_modules_code_and_never_back(rig, 
     assert rig.verdict(["process"]) == []
     (folder,) = rig.new_folders()
     assert json.loads((folder / "receipt.json").read_text())["released_because"] == "its ttl passed"
-    assert rig.events() == [("process", "TERM"), ("process", "start")]
+    assert rig.events()[-2:] == [("process", "TERM"), ("process", "start")]
     assert new_code.rpartition("/")[0] == old_code.rpartition("/")[0]
 
 

@@ -168,6 +168,9 @@ def _catch_up(tenancy: Tenancy) -> None:
                 tenancy.call.warnings.append(failure.msg)
     for lease in [*tenancy.others, *filter(None, [tenancy.lease])]:
         if not daemons.running(lease.folder, "keeper"):
+            with suppress(Failure):  # on a full disk, the code that it has will do
+                launch.upgrade(lease)
+                lease.save()
             try:
                 launch.start_keeper(lease)
             except Failure as failure:

@@ -138,8 +138,8 @@ class Keeper:
         """Whoever removed the record may have died before removing the rest."""
         from . import survival
 
-        survival.remove_trigger(survival.trigger_paths(self.folder.rpartition(".")[2]))
         tidy(self.folder)
+        survival.remove_trigger(survival.trigger_paths(self.folder.rpartition(".")[2]))
         return False
 
 

@@ -47,13 +47,13 @@ def finish(store: Store, lease: Lease) -> dict[str, Any]:
     with suppress(OSError):  # in the record's spare file, so it fits on a full disk; and it never blocks the release
         files.overwrite(lease.path(SPARE), json.dumps(receipt, indent=1).encode() + b"\n", sync=True)
         os.rename(lease.path(SPARE), lease.path(RECEIPT))
-    # The record goes first: while it is there, a reboot must start its keeper. The keeper repeats what follows.
+    # The trigger goes last: after a crash or a reboot in between, the keeper repeats the rest.
     files.remove(lease.path(RECORD))
     with suppress(OSError):
         files.sync_folder(lease.folder)
-    survival.remove_trigger(lease.data["trigger"])
     lease.poke()
     tidy(lease.folder)
+    survival.remove_trigger(lease.data["trigger"])
     with suppress(OSError):
         _prune(store, lease.folder)
     return receipt

@@ -35,6 +35,7 @@ def launch(lease: Lease, unit: str, argv: Sequence[str], *, restart: bool = Fals
     if restart:
         properties += ["Restart=on-failure", "RestartSec=100ms", "StartLimitIntervalSec=0"]
         properties += ["RestartForceExitStatus=SIGTERM SIGINT SIGHUP"]
+        properties += ["RestartPreventExitStatus=2"]  # Python found no code, which no restart will mend
     output = own_manager().start_transient(unit, argv, properties)
     if not output.ok and "OOMPolicy" in output.err:  # systemd before 243
         properties.remove("OOMPolicy=continue")
