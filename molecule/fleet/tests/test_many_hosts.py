@@ -7,7 +7,7 @@ from lab import story, wait_until
 # Each job runs until the test tells it its exit code.
 JOB = "env > /tmp/env; echo working; while [ ! -s /tmp/code ]; do sleep 0.05; done; exit $(cat /tmp/code)"
 TRAIN = {"gpulease_hosts": "all", "train_need": "40G", "train_command": ["sh", "-c", JOB]}
-DISTRIBUTED = {**TRAIN, "train_distributed": "yes", "train_disconnect_timeout": "20s"}
+DISTRIBUTED = {**TRAIN, "train_distributed": "yes", "train_disconnect_timeout": "40s"}
 
 
 def restored(host):
