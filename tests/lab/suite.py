@@ -26,7 +26,9 @@ PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 MAKE = ["make", "--no-print-directory"]
 # What of tests/local also runs on the oldest and the newest ansible-core. Between them they use every role.
 SLICE = "tests/local/test_packaging.py tests/local/test_runner.py -k 'fleet_playbook or surveys_answers'"
-MOLECULE = [sys.executable, "-m", "molecule", "test", "--no-command-borders", "--no-report", "--scenario-name"]
+# Molecule finds its shared settings by itself only in a git checkout.
+MOLECULE = [sys.executable, "-m", "molecule", "--base-config", str(REPO / ".config/molecule/config.yml")]
+MOLECULE += ["test", "--no-command-borders", "--no-report", "--scenario-name"]
 
 
 def count(report):
