@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A whole train.yml beside ten pings, and beside the playbook that one would write by hand: for time, and under faults."""
+"""A whole train.yml beside ten pings and a playbook written by hand: for time, and under faults."""
 
 from __future__ import annotations
 
@@ -118,9 +118,8 @@ def main():
         for container in (False, True) if options.only in (None, "restore") else ():
             delays = [restore_delay(host, container) for _ in range(options.runs)]
             kind = "container" if container else "process"
-            print(
-                f"from a {kind}'s exit to the unit's start: median {statistics.median(delays):.2f} s, worst {max(delays):.2f} s"
-            )
+            median, worst = statistics.median(delays), max(delays)
+            print(f"from a {kind}'s exit to the unit's start: median {median:.2f} s, worst {worst:.2f} s")
         faults = ["job fails", "Ctrl-C", "controller killed", "SSH dropped", "reboot"]
         for fault in faults if options.only in (None, "faults") else ():
             ours, theirs = survives(host, fault, "train.yml"), survives(host, fault, BY_HAND, env=peer_environment())
