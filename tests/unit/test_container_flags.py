@@ -144,3 +144,9 @@ def test_what_would_escape_the_lease_or_fail_late_is_refused(options):
     with pytest.raises(Failure) as refusal:
         run_line(NVIDIA, **options)
     assert refusal.value.reason == "bad_argument"
+
+
+@pytest.mark.parametrize("volumes", ["/tmp:/a,/var:/b", "/tmp:/a /var:/b", "/tmp", "~/data:/data", "/tmp:data"])
+def test_a_mount_that_the_engine_would_refuse_is_refused_first(volumes):
+    with pytest.raises(Failure, match=r"^volumes: "):
+        container._check_volume(volumes)

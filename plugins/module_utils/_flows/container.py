@@ -203,8 +203,9 @@ def pull(engine: Engine, image: str) -> str:
 
 def _check_volume(volume: str) -> None:
     source, *rest = volume.split(":")
-    if len(rest) not in (1, 2) or not source or not rest[0].startswith("/"):
-        raise bad_argument("volumes", f"{volume!r} is not like /on/the/host:/in/the/container[:ro].")
+    if [part.startswith("/") for part in rest] not in ([True], [True, False]) or not source:
+        advice = "Give several as a list, or one on each line."
+        raise bad_argument("volumes", f"{volume!r} is not like /on/the/host:/in/the/container[:ro]. {advice}")
     if not source.startswith("/") and ("/" in source or not source[0].isalnum()):
         raise bad_argument("volumes", f"{source!r} is not an absolute path (~ and $ are not expanded).")
     if source.startswith("/"):

@@ -12,7 +12,7 @@ from .._record import daemons
 from .._record.lease import RECEIPT, Lease, load, tidy
 from .._record.store import Store, machine_id
 from .._steps.kinds import TENDED, handler
-from .._system import clock
+from .._system import clock, files
 from .._system.errors import Failure, explain
 from . import policy
 
@@ -125,9 +125,11 @@ class Keeper:
             with self.store.locked(timeout=0):
                 if load(self.folder):
                     return True
-                import shutil
+                # With a log, it is a lease whose receipt could not be written.
+                if not any(name.endswith(".log") for name in files.list_folder(self.folder)):
+                    import shutil
 
-                shutil.rmtree(self.folder, ignore_errors=True)
+                    shutil.rmtree(self.folder, ignore_errors=True)
                 return self._clear_up()
         except Failure as failure:
             if failure.reason != "busy":
