@@ -114,7 +114,10 @@ def run(rigs, stories=STORIES, each=None, seed=0, only="", say=print):
         if (done := tally["crashed"] + tally["missed"]) % 100 == 0:
             say(f"{done} of {len(points)} points, {len(failures)} failed")
 
-    crew.share(rigs, points, trial)
+    try:
+        crew.share(rigs, points, trial)
+    except KeyboardInterrupt:  # report what has run
+        failures.append("The run was interrupted.")
     return tally, failures
 
 
