@@ -4,6 +4,8 @@
 from __future__ import annotations
 
 import math
+import multiprocessing
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -52,6 +54,10 @@ class LiveAction(ActionBase):  # type: ignore[misc]
         return self.call(args)
 
     def call(self, args: Result) -> Result:
+        # From ansible-core 2.19 a worker outlives a killed controller, and would go on as if someone were waiting.
+        controller = multiprocessing.parent_process()
+        if controller and os.getppid() != controller.pid:
+            os._exit(1)
         in_background = bool(self._task.async_val)
         return dict(self._execute_module(self.MODULE, dict(args), task_vars=self._vars, wrap_async=in_background))
 

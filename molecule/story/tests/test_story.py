@@ -121,7 +121,7 @@ def test_a_cancelled_job_stops_gracefully_and_only_its_own_container_is_touched(
         script = "trap 'echo checkpoint; exit 0' TERM; echo working; while true; do sleep 0.1; done"
         variables = story.job(script, train_on_disconnect="stop", train_disconnect_timeout="10s")
         variables["train_command"] = variables["train_command"].replace(" -- ", " --drain 2 -- ")
-        start(box, variables).kill()
+        start(box, variables).kill(workers=False)
         wait_until(lambda: story.leftovers(box) == "neighbour", 90, lambda: story.leftovers(box))
         assert box.out("podman ps --format '{{.Names}}'", "alice") == "neighbour"
     finally:
