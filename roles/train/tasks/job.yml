@@ -1,13 +1,13 @@
 ---
 # Runs inside the borrow role, which gives every module the lease's token.
 - name: Hold the memory between runs
-  ansible.builtin.include_tasks: hold.yml
+  ansible.builtin.include_tasks: "{{ _train_tasks }}/hold.yml"
   vars:
     _train_rehearsal: false
   when: train_hold_after not in ['', none] and not borrow_job_id and not ansible_check_mode
 
 - name: Require every host to be borrowed
-  ansible.builtin.include_tasks: everyone.yml
+  ansible.builtin.include_tasks: "{{ _train_tasks }}/everyone.yml"
   when: _train_together
 
 - name: Run the job
@@ -16,5 +16,5 @@
     _train_state: "{{ 'finished' if train_wait | bool and not _train_start_first else 'started' }}"
 
 - name: Wait with the other hosts
-  ansible.builtin.include_tasks: together.yml
+  ansible.builtin.include_tasks: "{{ _train_tasks }}/together.yml"
   when: _train_start_first and not ansible_check_mode

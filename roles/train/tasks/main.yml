@@ -5,13 +5,13 @@
     _train_state: prepared
 
 - name: Check the hold
-  ansible.builtin.include_tasks: hold.yml
+  ansible.builtin.include_tasks: "{{ _train_tasks }}/hold.yml"
   vars:
     _train_rehearsal: true
   when: train_hold_after not in ['', none]
 
 - name: Require every host
-  ansible.builtin.include_tasks: everyone.yml
+  ansible.builtin.include_tasks: "{{ _train_tasks }}/everyone.yml"
   when: _train_together
 
 - name: Borrow the devices for the job
@@ -20,7 +20,7 @@
     tasks_from: borrow.yml
     rolespec_validate: false
   vars:
-    borrow_tasks: "{{ role_path }}/../train/tasks/job.yml"
+    borrow_tasks: "{{ _train_tasks }}/job.yml"
     borrow_name: "{{ train_name }}"
     borrow_job: "{{ train_result.job }}"
     borrow_keep_work: true

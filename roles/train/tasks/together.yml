@@ -5,7 +5,7 @@
     _train_level: 0
 
 - name: Wait in turns
-  ansible.builtin.include_tasks: turns.yml
+  ansible.builtin.include_tasks: "{{ _train_tasks }}/turns.yml"
   when: train_wait | bool and _train_go_on
 
 - name: Stop with the others

@@ -6,11 +6,11 @@
     _train_level: "{{ _train_level | int + 1 }}"
 
 - name: Take turns
-  ansible.builtin.include_tasks: turn.yml
+  ansible.builtin.include_tasks: "{{ _train_tasks }}/turn.yml"
   loop: "{{ range((_train_level | int) ** 2) | list }}"
   loop_control:
     loop_var: _train_turn_number
 
 - name: Take more turns
-  ansible.builtin.include_tasks: turns.yml
+  ansible.builtin.include_tasks: "{{ _train_tasks }}/turns.yml"
   when: _train_go_on

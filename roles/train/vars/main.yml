@@ -1,5 +1,7 @@
 ---
-_train_runtime: "{{ 'container' if train_image else 'process' }}.yml"
+# Whole paths: inside the borrow role, a bare name would also match a file beside the user's playbook.
+_train_tasks: "{{ role_path | dirname }}/train/tasks"
+_train_runtime: "{{ _train_tasks }}/{{ 'container' if train_image else 'process' }}.yml"
 _train_together: "{{ train_distributed | bool }}"
 _train_first: "{{ ansible_play_hosts_all[0] }}"
 _train_rendezvous:
