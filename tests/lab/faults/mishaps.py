@@ -72,7 +72,12 @@ def _restart(trial, power_cut):
     trial.problems += [f"disturbed: {name}" for name in dict(before) if name not in trial.kinds]
     trial.history = [*before, ("host", "off")]
     rig.call.forget()
+    only_acquiring = all(line.startswith("gpu_lease ") for line in rig.trace())
     rig.host.boot()
+    if only_acquiring:
+        # Nothing was taken yet, and there may be no boot trigger. The empty record is the next call's to remove.
+        trial.problems += [f"disturbed: {name}" for name in _down(before) if power_cut]
+        rig.call("gpu_lease", state="released", all=True)
     rig.await_quiet()
     rig.start(set(rig.silent()) - (_down(before) - back))
     trial.kinds = list(PORTS)
