@@ -42,7 +42,7 @@ def bundle() -> bytes:
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("__main__.py", ON_NODE)
         archive.writestr("gpulease/__init__.py", "")
-        for path in SOURCES.glob("_*/*.py"):
+        for path in SOURCES.glob("_*/*.py"):  # the folders below these hold other modules' flows
             archive.write(path, f"gpulease/{path.relative_to(SOURCES)}")
     return buffer.getvalue()
 

@@ -128,12 +128,12 @@ summary:
   type: str
 """
 
-from ..module_utils._flows import container, job, job_spec
 from ..module_utils._flows.call import run_module
+from ..module_utils._flows.job import container, flow, terms
 
 
 def main() -> None:
-    run_module(lambda call: job.run(call, container.Container), {**job_spec.SPEC, **container.SPEC})
+    run_module(lambda call: flow.run(call, container.Container), {**terms.SPEC, **container.SPEC})
 
 
 if __name__ == "__main__":

@@ -122,8 +122,8 @@ summary:
 
 from typing import Any
 
-from ..module_utils._flows import hold
 from ..module_utils._flows.call import run_module
+from ..module_utils._flows.hold import flow
 
 SPEC: dict[str, dict[str, Any]] = {
     "state": {"type": "str", "default": "held", "choices": ["held", "released"]},
@@ -137,7 +137,7 @@ SPEC: dict[str, dict[str, Any]] = {
 
 
 def main() -> None:
-    run_module(hold.run, SPEC)
+    run_module(flow.run, SPEC)
 
 
 if __name__ == "__main__":

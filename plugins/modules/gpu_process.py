@@ -81,13 +81,13 @@ summary:
   type: str
 """
 
-from ..module_utils._flows import job, job_spec
 from ..module_utils._flows.call import run_module
-from ..module_utils._flows.process import Process
+from ..module_utils._flows.job import flow, terms
+from ..module_utils._flows.job.process import Process
 
 
 def main() -> None:
-    run_module(lambda call: job.run(call, Process), job_spec.SPEC)
+    run_module(lambda call: flow.run(call, Process), terms.SPEC)
 
 
 if __name__ == "__main__":

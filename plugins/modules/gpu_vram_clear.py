@@ -188,8 +188,8 @@ unkillable:
 
 from typing import Any
 
-from ..module_utils._flows import clear
 from ..module_utils._flows.call import run_module
+from ..module_utils._flows.clear import flow
 
 SPEC: dict[str, dict[str, Any]] = {
     "need": {"type": "raw"},
@@ -205,7 +205,7 @@ SPEC: dict[str, dict[str, Any]] = {
 
 
 def main() -> None:
-    run_module(clear.run, SPEC)
+    run_module(flow.run, SPEC)
 
 
 if __name__ == "__main__":

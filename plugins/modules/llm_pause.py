@@ -146,8 +146,8 @@ summary:
   type: str
 """
 
-from ..module_utils._flows import pause
 from ..module_utils._flows.call import run_module
+from ..module_utils._flows.pause import flow
 
 SPEC: dict[str, dict[str, object]] = {
     "state": {"type": "str", "default": "paused", "choices": ["paused", "restored"]},
@@ -163,7 +163,7 @@ SPEC: dict[str, dict[str, object]] = {
 
 
 def main() -> None:
-    run_module(pause.run, SPEC)
+    run_module(flow.run, SPEC)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._flows import clear
 from ansible_collections.gpulease.core.plugins.module_utils._flows.call import Call
+from ansible_collections.gpulease.core.plugins.module_utils._flows.clear import flow
 from ansible_collections.gpulease.core.plugins.module_utils._probe.devices import read_devices
 from ansible_collections.gpulease.core.plugins.module_utils._probe.snapshot import snapshot
 from ansible_collections.gpulease.core.plugins.module_utils._system import engines, processes
@@ -158,6 +158,6 @@ def test_an_orphan_is_seen_and_cleared(orphan, gpu_info, monkeypatch, tmp_path):
     others = [entry for entry in snapshot(device.id).holders if entry.pid != ours.pid]
     params.update(need=f"{device.free_bytes - 2 * DRIFT}B", targets=[ours.pid], protect=[entry.pid for entry in others])
     call = Call(params)
-    clear.run(call)
+    flow.run(call)
     assert [entry["pid"] for entry in call.result["cleared"]] == [ours.pid] and not processes.alive(ours)
     assert call.result["freed_bytes"] > GIB - 2 * DRIFT

@@ -4,11 +4,11 @@
 import random
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._flows import clear_report
-from ansible_collections.gpulease.core.plugins.module_utils._flows.clear_lineage import Process
-from ansible_collections.gpulease.core.plugins.module_utils._flows.clear_options import read_policy
-from ansible_collections.gpulease.core.plugins.module_utils._flows.clear_plan import plan
-from ansible_collections.gpulease.core.plugins.module_utils._flows.clear_terms import Claim, Facts, Policy, Unit, gauge
+from ansible_collections.gpulease.core.plugins.module_utils._flows.clear import report
+from ansible_collections.gpulease.core.plugins.module_utils._flows.clear.arguments import read_policy
+from ansible_collections.gpulease.core.plugins.module_utils._flows.clear.lineage import Process
+from ansible_collections.gpulease.core.plugins.module_utils._flows.clear.plan import plan
+from ansible_collections.gpulease.core.plugins.module_utils._flows.clear.terms import Claim, Facts, Policy, Unit, gauge
 from ansible_collections.gpulease.core.plugins.module_utils._probe.attachments import Container
 from ansible_collections.gpulease.core.plugins.module_utils._probe.model import Device, Holder, Owner, Snapshot
 from ansible_collections.gpulease.core.plugins.module_utils._system.engines import Engine
@@ -51,7 +51,7 @@ class Host:
     def failure(self, leak=0, **policy):
         self.plan(leak, **policy)
         found = gauge(self.device, self.verdicts, Policy(**policy))
-        return clear_report.shortfall(found, self.verdicts, Policy(**policy), []).reason if found.short else None
+        return report.shortfall(found, self.verdicts, Policy(**policy), []).reason if found.short else None
 
 
 def under(name, worker=(), **facts):
@@ -263,5 +263,5 @@ def test_bad_options_are_refused(params, hint):
     ],
 )
 def test_secrets_are_masked_and_the_rest_is_kept(text):
-    shown = clear_report.masked(text)
+    shown = report.masked(text)
     assert "s3cr3t" not in shown and "serve" in shown and shown.endswith("--port 1")

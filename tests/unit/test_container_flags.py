@@ -2,9 +2,9 @@
 """What docker, rootful podman and rootless podman are told, for each vendor."""
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._flows import container, job_spec
 from ansible_collections.gpulease.core.plugins.module_utils._flows.call import Call
-from ansible_collections.gpulease.core.plugins.module_utils._flows.container_flags import Host, device_flags
+from ansible_collections.gpulease.core.plugins.module_utils._flows.job import container, terms
+from ansible_collections.gpulease.core.plugins.module_utils._flows.job.container_flags import Host, device_flags
 from ansible_collections.gpulease.core.plugins.module_utils._probe.model import Device
 from ansible_collections.gpulease.core.plugins.module_utils._system.engines import Engine
 from ansible_collections.gpulease.core.plugins.module_utils._system.errors import Failure
@@ -88,9 +88,9 @@ def test_an_old_cdi_spec_is_addressed_by_nvidias_own_number_and_never_guessed():
 
 
 def run_line(devices, host=DOCKER, **options):
-    spec = {**job_spec.SPEC, **container.SPEC}
+    spec = {**terms.SPEC, **container.SPEC}
     call = Call({**{name: spec[name].get("default") for name in spec}, "lease": "a", "image": "img", **options})
-    runtime = container.Container(call, job_spec.parse(call))
+    runtime = container.Container(call, terms.parse(call))
     runtime._engine, runtime._host = Engine(host.engine), host
     return runtime.launch("id", devices)
 

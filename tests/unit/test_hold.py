@@ -4,7 +4,7 @@
 import os
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._flows import hold_plan
+from ansible_collections.gpulease.core.plugins.module_utils._flows.hold import plan
 from ansible_collections.gpulease.core.plugins.module_utils._keeper import holder, holder_worker
 from ansible_collections.gpulease.core.plugins.module_utils._probe.cpu import SystemMemory
 from ansible_collections.gpulease.core.plugins.module_utils._probe.model import Device
@@ -30,22 +30,22 @@ SYSTEM = SystemMemory(120 * GIB, 20 * GIB, 0)
     ],
 )
 def test_the_most_that_may_be_held(device, size, keep_free, held, expected):
-    request = hold_plan.Request(*(None if amount is None else Size(amount * GIB) for amount in (size, keep_free)))
-    assert hold_plan.most(hold_plan.goal(request, device, SYSTEM), device, SYSTEM, held * GIB) == expected * GIB
+    request = plan.Request(*(None if amount is None else Size(amount * GIB) for amount in (size, keep_free)))
+    assert plan.most(plan.goal(request, device, SYSTEM), device, SYSTEM, held * GIB) == expected * GIB
 
 
 def test_a_small_system_keeps_two_gib_and_a_hold_may_shrink_while_the_system_is_short():
     short = SystemMemory(8 * GIB, GIB, 0)
-    goal = hold_plan.goal(hold_plan.Request(Size(4 * GIB), None), APU, short)
+    goal = plan.goal(plan.Request(Size(4 * GIB), None), APU, short)
     assert goal["reserve"] == 2 * GIB
-    assert hold_plan.enough(goal, hold_plan.most(goal, APU, short, 4 * GIB))
-    assert not hold_plan.enough(goal, hold_plan.most(goal, APU, short, 3 * GIB))
+    assert plan.enough(goal, plan.most(goal, APU, short, 4 * GIB))
+    assert not plan.enough(goal, plan.most(goal, APU, short, 3 * GIB))
 
 
 def test_on_a_full_device_the_context_counts_towards_the_size():
-    assert hold_plan.enough({"size": 10 * GIB}, 10 * GIB - 400 * MIB, context=500 * MIB)
-    assert not hold_plan.enough({"size": 10 * GIB}, 9 * GIB, context=500 * MIB)
-    assert not hold_plan.enough({"size": None}, 0, context=500 * MIB)
+    assert plan.enough({"size": 10 * GIB}, 10 * GIB - 400 * MIB, context=500 * MIB)
+    assert not plan.enough({"size": 10 * GIB}, 9 * GIB, context=500 * MIB)
+    assert not plan.enough({"size": None}, 0, context=500 * MIB)
 
 
 class Memory:

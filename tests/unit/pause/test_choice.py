@@ -2,9 +2,9 @@
 """Which way each server is paused."""
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._flows import pause_choice, pause_ways
-from ansible_collections.gpulease.core.plugins.module_utils._flows.pause_options import Settings
-from ansible_collections.gpulease.core.plugins.module_utils._flows.pause_target import Server, Target
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause import choice, ways
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.arguments import Settings
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.target import Server, Target
 from ansible_collections.gpulease.core.plugins.module_utils._probe.model import Device, Owner
 from ansible_collections.gpulease.core.plugins.module_utils._system.quantities import Size
 
@@ -33,12 +33,12 @@ def target(kind, **facts):
     ],
 )
 def test_auto_takes_the_gentlest_step_that_a_client_cannot_undo(kind, facts, method, way):
-    assert pause_ways.preferred(target(kind, **facts), method) == way
+    assert ways.preferred(target(kind, **facts), method) == way
 
 
 @pytest.mark.parametrize(("need", "short", "plan"), [(None, {}, []), (Size(9), {"a": 9}, None)])
 def test_unknown_memory_is_no_reason_to_stop(need, short, plan):
     settings, targets = Settings(need, [], [], "auto", False, 1, 1, 1), [target("vllm", unknown=True)]
-    pause_choice.weigh(targets, settings, DEVICES, [])
-    assert pause_choice.choose(targets, settings, DEVICES, short) == plan
+    choice.weigh(targets, settings, DEVICES, [])
+    assert choice.choose(targets, settings, DEVICES, short) == plan
     assert "unknown" in targets[0].why_left(["a"])

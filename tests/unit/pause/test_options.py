@@ -2,7 +2,7 @@
 """The items of `servers` and `protect`."""
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._flows import pause_options
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause import arguments
 from ansible_collections.gpulease.core.plugins.module_utils._system.errors import Failure
 
 DEFAULTS = {"need": None, "servers": None, "protect": None, "method": "auto", "exclusive": False}
@@ -10,7 +10,7 @@ OLLAMA = ["kind:ollama", "unit:llm.service", "unit:llm", "pid:42", "uid:0", "pro
 
 
 def parse(**given):
-    return pause_options.parse({**DEFAULTS, "drain_timeout": 1, "grace": 1, "health_timeout": 1, **given})
+    return arguments.parse({**DEFAULTS, "drain_timeout": 1, "grace": 1, "health_timeout": 1, **given})
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@
 import itertools
 import random
 
-from ansible_collections.gpulease.core.plugins.module_utils._flows import pause_plan
-from ansible_collections.gpulease.core.plugins.module_utils._flows.pause_plan import (
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.plan import (
     PROCESS,
     SERVICE,
     UNLOAD,
@@ -58,7 +57,7 @@ def test_the_ladder_then_idle_then_fewer_then_smaller():
 
 
 def test_with_many_servers_the_search_is_bounded_and_pauses_nobody_needlessly(monkeypatch):
-    monkeypatch.setattr(pause_plan, "MOST_BRANCHES", 2000)
+    monkeypatch.setattr(f"{choose.__module__}.MOST_BRANCHES", 2000)
     offers, _ = problem(random.Random(1), 300, most=1 << 36)
     short = {device: sum(offer.frees[device] for offer in offers) // 2 for device in offers[0].frees}
     plan = choose(offers, short)  # 2**300 subsets: it returns only because it is bounded

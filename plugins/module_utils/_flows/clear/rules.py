@@ -1,0 +1,166 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Whether policy allows one holder to be ended, and if not, why. Pure."""
+
+from __future__ import annotations
+
+import re
+from fnmatch import fnmatchcase
+
+from ..._probe.attachments import Container
+from ..._probe.model import Holder
+from .lineage import AGENTS, DAEMONS, Process, line_of, of_desktop, watcher
+from .terms import Claim, Facts, Policy, Unit, Verdict, uses
+
+# People log in or type through these, so what runs in them is not their work.
+_LOGIN_UNITS = r"(sshd?|dropbear|.*getty|gnome-terminal-server|.*konsole.*)([@-].*)?\.service"
+
+
+def matches(pattern: str, process: Process) -> bool:
+    """A pid, port or kind of server; a wildcard for a whole name or command line; or plain text anywhere in them."""
+    if pattern == process.server or pattern in (f"port:{port}" for port in process.ports):
+        return True
+    if pattern.isdecimal():
+        return pattern == str(process.pid)
+    texts = (*process.names, process.command)
+    return any(fnmatchcase(text, pattern) if re.search(r"[*?]", pattern) else pattern in text for text in texts)
+
+
+def names(pattern: str, container: Container | None, unit: str | None) -> bool:
+    if container and (fnmatchcase(container.name, pattern) or (pattern[11:] and container.id.startswith(pattern))):
+        return True
+    if container and pattern in (f"port:{port}" for port in container.ports):
+        return True
+    return bool(unit and (fnmatchcase(unit, pattern) or fnmatchcase(unit, f"{pattern}.service")))
+
+
+class Rules:
+    def __init__(self, facts: Facts, policy: Policy) -> None:
+        self.facts, self.policy = facts, policy
+        self.chosen = {device.id for device in facts.seen.devices}
+        self.lines = {pid: line_of(pid, facts.table) for pid in facts.table}
+        self.holders = [holder for holder in facts.seen.holders if holder.identity and holder.pid in facts.table]
+        self.elsewhere = [h for h in self.holders if any(uses(h, d) for d in set(h.memory) - self.chosen)]
+
+    def judge(self, holder: Holder) -> Verdict:
+        """What policy allows, whether or not it is needed."""
+        if holder.identity is None or holder.pid not in self.facts.table:
+            return Verdict(holder, False, "unmatched", "the driver lists it, but no process here matches it")
+        line, owner, policy = self.lines[holder.pid], holder.owner, self.policy
+        container = self.facts.containers.get(owner.name or "")
+        unit = owner.name if owner.kind.endswith("_unit") else owner.unit
+
+        def spare(reason: str, why: str) -> Verdict:
+            claim = self.claim_on(holder, line, container)
+            returns = bool(line[0].server or (claim and claim.ours))
+            return Verdict(holder, False, reason, why, container, returns=returns)
+
+        by_name = any(names(pattern, container, unit) for pattern in policy.targets)
+        targeted = by_name or any(matches(pattern, line[0]) for pattern in policy.targets)
+        if found := self.untouchable(holder, line, container, unit) or (not targeted and self.live_work(holder, line)):
+            return spare(*found)
+        if found := self.shared(holder, line):
+            return spare(*found)
+        whole = owner.kind == "container" and (by_name or not targeted)
+        if whole and (pattern := self.protected_inside(container)):
+            return spare("protect", f"its container also runs {pattern!r}, which protect has")
+        if found := self.out_of_scope(holder, line, container, targeted) or self.beyond_us(holder, container, whole):
+            return spare(*found)
+        if targeted:
+            return Verdict(holder, True, "target", "it matches targets", container, whole)
+        if not whole and holder.uid == self.facts.uid and self.orphaned(holder.pid):
+            return Verdict(holder, True, "orphan", "its main thread has exited" if line[0].half_dead else "an orphan")
+        return Verdict(holder, True, "scope", f"scope is {policy.scope}", container, whole)
+
+    def protected_inside(self, container: Container | None) -> str | None:
+        inside = self.facts.inmates.get(container.id, ()) if container else ()
+        return next((pattern for pattern in self.policy.protect if any(matches(pattern, p) for p in inside)), None)
+
+    def orphaned(self, pid: int) -> bool:
+        return watcher(self.lines[pid], self.facts.table, self.facts.callers) is None
+
+    def claim_on(self, holder: Holder, line: list[Process], container: Container | None) -> Claim | None:
+        for marker in (container.label if container else None, *(member.marker for member in line)):
+            if marker and marker in self.facts.markers:
+                return self.facts.markers[marker]
+        for claim in self.facts.claims:
+            there = any(uses(holder, device) or device in holder.opened for device in claim.devices)
+            if there and not claim.ours and claim.uid == holder.uid and line[0].stat.started >= claim.since:
+                return claim
+        return None
+
+    def untouchable(
+        self, holder: Holder, line: list[Process], container: Container | None, unit: str | None
+    ) -> tuple[str, str] | None:
+        for pattern in self.policy.protect:
+            if names(pattern, container, unit) or any(matches(pattern, member) for member in line):
+                return "protect", f"protect has {pattern!r}"
+        if holder.pid in self.facts.callers or holder.pid == 1:
+            return "ancestor", "this task runs under it"
+        if line[0].called(DAEMONS):
+            return "daemon", "it is a driver or monitoring daemon"
+        if of_desktop(line, only_draws=bool(holder.memory) and not holder.computes):
+            return "desktop", "it is part of the desktop"
+        if claim := self.claim_on(holder, line, container):
+            return "lease", f"it is work of the lease {claim.name!r}"
+        return None
+
+    def live_work(self, holder: Holder, line: list[Process]) -> tuple[str, str] | None:
+        owner = holder.owner
+        if line[0].server:
+            return "llm_server", f"it is an LLM server ({line[0].server}), which llm_pause can bring back"
+        if owner.kind == "kubernetes":
+            return "kubernetes", f"it is in the pod {owner.name}"
+        if owner.kind == "slurm":
+            return "slurm", f"it is in the Slurm job {owner.name}"
+        if not line[0].half_dead and any(member.called("raylet") for member in line):
+            return "ray", "it is live work of Ray"
+        name = owner.unit if owner.kind == "container" else owner.name
+        if name and not re.fullmatch(_LOGIN_UNITS, name):
+            unit = self.facts.units.get((owner.uid, name), Unit(True))
+            members = line[:1] if line[0].half_dead else line
+            led = owner.kind == "container" or not unit.leaders or any(m.pid in unit.leaders for m in members)
+            if unit.active and led:
+                parent = f", under {line[1]}" if line[1:] else ""
+                return "service", f"it is live work of {name}{parent}"
+        return None
+
+    def shared(self, holder: Holder, line: list[Process]) -> tuple[str, str] | None:
+        """Ending it would harm work on a device that was not chosen."""
+        user = any(uses(holder, device) for device in self.chosen)
+        if holder in self.elsewhere:
+            return ("spans", "it also uses devices that were not chosen") if user else self.neighbour("it")
+        agents = [member for member in line[1:] if member.called(AGENTS) or member.pid in self.facts.respawners]
+        for other in self.elsewhere:
+            theirs = self.lines[other.pid]
+            if not user and (theirs[0] in line or line[0] in theirs):
+                return self.neighbour(str(theirs[0]))
+            if line[0] in theirs or any(agent in theirs for agent in agents):
+                return "spans", f"its job also uses devices that were not chosen, through {theirs[0]}"
+        return None
+
+    @staticmethod
+    def neighbour(who: str) -> tuple[str, str]:
+        return "neighbour", f"it only has the device open; {who} computes on another"
+
+    def out_of_scope(
+        self, holder: Holder, line: list[Process], container: Container | None, targeted: bool
+    ) -> tuple[str, str] | None:
+        scope, owner = self.policy.scope, holder.owner
+        if targeted or scope == "all":
+            return None
+        if owner.kind == "container":
+            if owner.uid not in (None, self.facts.uid) or not container:
+                return "other_user", "it is in a container of another account's engine"
+            return ("container", "it is in a container, and scope is orphans") if scope == "orphans" else None
+        if holder.uid != self.facts.uid:
+            return "other_user", f"it is another account's, and scope is {scope}"
+        return watcher(line, self.facts.table, self.facts.callers) if scope == "orphans" else None
+
+    def beyond_us(self, holder: Holder, container: Container | None, whole: bool) -> tuple[str, str] | None:
+        if whole and not container:
+            return "not_permitted", "no engine that this account can reach knows its container"
+        if not whole and self.facts.uid not in (0, holder.uid):
+            return "not_permitted", "this account may not signal it"
+        if not holder.confirmed and not (container and self.chosen.intersection(container.devices)):
+            return "unconfirmed", "it cannot be checked that this is the process that the driver means"
+        return None

@@ -1,0 +1,218 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A job in a podman or docker container."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from typing import Any
+
+from ..._probe.model import Device
+from ..._steps.job import MARKER
+from ..._system import commands, engines, processes
+from ..._system.engines import LABEL, Engine
+from ..._system.errors import Failure, bad_argument
+from ..._system.text import printable
+from .. import options
+from ..call import Call
+from . import container_flags, process
+from .terms import Job, Launch
+
+SPEC: dict[str, dict[str, Any]] = {
+    "image": {"type": "str"},
+    "engine": {"type": "str", "default": "auto", "choices": ["auto", *engines.NAMES]},
+    "pull": {"type": "str", "default": "missing", "choices": ["missing", "always", "never"]},
+    "volumes": {"type": "raw"},
+    "network": {"type": "str"},
+    "ipc": {"type": "str"},
+    "shm_size": {"type": "raw"},
+    "privileged": {"type": "bool", "default": False},
+    "extra_args": {"type": "raw"},
+}
+PULL_TIMEOUT = 3 * 3600
+_OWN_SHARED_MEMORY = ("private", "shareable")
+# Options that would fail only once the servers are paused, or take the container or a device out of the lease.
+_NOT_EXTRA = {
+    r"--(detach|rm|restart|replace)|-[it]*d[it]*": "the lease runs and removes the container",
+    r"-it|-ti": "a job has no terminal",
+    r"--gpus": "choose devices with `devices`",
+    r"--name": "use the option name",
+    r"--ipc": "use the option ipc",
+    r"--shm-size": "use the option shm_size",
+    r"--privileged": "use the option privileged",
+}
+# The vendors' runtimes hand out devices by these.
+_DEVICE_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES")
+_ENGINE_VARIABLES = ("PATH", "HOME", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "XDG_RUNTIME_DIR")
+
+
+class Container:
+    def __init__(self, call: Call, job: Job) -> None:
+        params = call.params
+        self.call, self.job = call, job
+        self.image: str = (params["image"] or "").strip()
+        if not self.image or self.image.startswith("-"):
+            raise bad_argument("image", "give the name of an image.")
+        lease = options.name(params["lease"], "lease")
+        user = "".join(c if c.isascii() and c.isalnum() else "_" for c in processes.user_name(os.geteuid()))
+        self.name = options.name(params["name"], "name") if params["name"] else f"gpulease-{user}-{lease}"
+        self.volumes = options.texts(params["volumes"], "volumes")
+        self.shm_size = options.size(params, "shm_size")
+        if self.shm_size and not self.shm_size.amount:
+            raise bad_argument("shm_size", "it must be above 0.")
+        self.extra_args = options.words(params["extra_args"], "extra_args")
+        for word in self.extra_args:
+            for pattern, why in _NOT_EXTRA.items():
+                if re.fullmatch(pattern, word.partition("=")[0]):
+                    raise bad_argument("extra_args", f"{word} is not allowed: {why}.")
+        for variable in {*job.env, *job.secret_env}.intersection(_DEVICE_VARIABLES):
+            raise bad_argument("env", f"{variable} would override the lease. Choose devices with `devices`.")
+        for variable in set(job.secret_env).intersection(_ENGINE_VARIABLES):
+            raise bad_argument("secret_env", f"{variable} would reach the engine's client too. Put it in env.")
+        self.engine: str | None = None
+        self.version: str | None = None
+        self.identity: dict[str, Any] = {
+            "image": self.image,
+            "volumes": self.volumes,
+            "shm_size": self.shm_size,
+            "extra_args": self.extra_args,
+            **{option: params[option] or None for option in ("name", "network", "ipc", "privileged")},
+        }
+
+    def prepare(self, devices: list[Device], our_jobs: list[str]) -> None:
+        for volume in self.volumes:
+            _check_volume(volume)
+        self._engine, self.version = find_image(self.call.params["engine"], self.image)
+        self.engine = self._engine.name
+        self._host = container_flags.inspect_host(self._engine, devices)
+        self._check_flags(devices)
+        for found in self._engine.inspect(self.name):
+            named = found.get("Name", "").lstrip("/") == self.name  # and not a prefix of its id
+            if named and (found["Config"].get("Labels") or {}).get(LABEL) not in our_jobs:
+                advice = "It is left alone: choose another name, or remove it yourself."
+                raise Failure("name_taken", f"A container {self.name} exists that is not this lease's. {advice}")
+        self._pull()
+
+    def _check_flags(self, devices: list[Device]) -> None:
+        flags = self._flags(devices)
+        if self.shm_size and (ipc := self.call.params["ipc"] or "private") not in _OWN_SHARED_MEMORY:
+            if self.engine == "podman":
+                raise bad_argument("shm_size", f"podman refuses it with ipc: {ipc}. Drop one of them.")
+            self.call.warnings.append(f"shm_size has no effect with ipc: {ipc}.")
+        if not self._host.has_init:
+            self.call.warnings.append("podman's init is missing, so the job may ignore SIGTERM. Install catatonit.")
+        if self._host.rootless:
+            container_flags.require_access(devices)
+        network = self.call.params["network"]
+        if (
+            network
+            and network not in ("host", "none", "bridge", "private", "slirp4netns", "pasta")
+            and ":" not in network
+        ):
+            self._engine.run("network", "inspect", "--", network).require("bad_argument", f"network: {network!r}")
+        if self.extra_args:  # the engine reads every option before it prints its help
+            self._engine.run("run", *flags, "--help").require("bad_argument", "extra_args")
+
+    def _pull(self) -> None:
+        policy = self.call.params["pull"]
+        if self.version and policy != "always":
+            return
+        if policy == "never":
+            raise Failure("image_missing", f"{self.engine} does not have the image {self.image}, and pull is never.")
+        before = self.version
+        if not self.call.check_mode:
+            self.version = pull(self._engine, self.image)
+        if self.call.check_mode or self.version != before:
+            self.call.changed = True
+            self.call.summary.append(f"{'Would pull' if self.call.check_mode else 'Pulled'} {self.image}.")
+
+    def _flags(self, devices: list[Device]) -> list[str]:
+        params = self.call.params
+        # ROCm's processes share memory through the host's IPC namespace.
+        ipc = params["ipc"] or ("host" if not self.shm_size and any(d.vendor == "amd" for d in devices) else None)
+        mounted = [os.path.normpath(volume.split(":")[1]) for volume in self.volumes]
+        flags = container_flags.device_flags(devices, self._host, mounted)
+        flags += [f"--ipc={ipc}"] if ipc else []
+        if (ipc or "private") in _OWN_SHARED_MEMORY and "/dev/shm" not in mounted:
+            # Only a ceiling. The engines' 64 MiB crashes data loaders; this is what the host gives itself.
+            memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+            flags.append(f"--shm-size={self.shm_size.of(memory) if self.shm_size else memory // 2}")
+        flags += [f"--network={params['network']}"] if params["network"] else []
+        flags += ["--privileged"] if params["privileged"] else []
+        flags += [f"--workdir={self.job.chdir}"] if self.job.chdir else []
+        flags += [f"--volume={volume}" for volume in self.volumes]
+        # A privileged container has every node, so only the runtime's variable keeps it to its devices.
+        visible = process.visibility(devices, set()) if params["privileged"] else {}
+        plain = {"PYTHONUNBUFFERED": "1", **visible, **self.job.env}
+        flags += [f"--env={name}={value}" for name, value in plain.items()]
+        flags += [f"--env={name}" for name in self.job.secret_env]  # the value comes from the client's environment
+        return flags + self.extra_args
+
+    def launch(self, job_id: str, devices: list[Device]) -> Launch:
+        # The runner keeps the log, bounded and without secrets, so the engine keeps none.
+        ours = [
+            "--rm",
+            "--pull=never",
+            "--log-driver=none",
+            f"--name={self.name}",
+            f"--label={LABEL}={job_id}",
+        ]
+        own_pids = not any(word.partition("=")[0] == "--pid" for word in self.extra_args)
+        if self._host.has_init and own_pids:  # otherwise podman would refuse to start it
+            ours.append("--init")
+        argv = [commands.which(self._engine.name) or self._engine.name, "run", *ours, f"--env={MARKER}={job_id}"]
+        argv += [*self._flags(devices), self.image, *self.job.command]
+        return Launch(argv, {**commands.clean_environment(), **self.job.secret_env}, "/")
+
+    def describe(self) -> str:
+        command = f"{printable(shlex.join(self.job.command), 200)} in " if self.job.command else ""
+        return f"{command}{self.image} with {self.engine}"
+
+    def is_up(self, job_id: str) -> bool:
+        return bool(self._engine.containers(f"label={LABEL}={job_id}", "status=running"))
+
+    def succeeds(self, command: list[str], timeout: float) -> bool:
+        return self._engine.run("exec", self.name, *command, timeout=timeout).ok
+
+
+def find_image(wanted: str, image: str) -> tuple[Engine, str | None]:
+    """The engine to use and the image's id there. `auto` takes one that has the image, else the first that answers."""
+    candidates = engines.installed() if wanted == "auto" else [Engine(wanted)] * bool(commands.which(wanted))
+    answering, complaints = [], []
+    for engine in candidates:
+        output = engine.run("image", "inspect", "--format={{.Id}}", "--", image)
+        if output.ok:
+            return engine, output.out.strip()
+        if any(words in output.err.lower() for words in ("no such image", "not known", "reference", "image name")):
+            answering.append(engine)
+        else:
+            complaints.append(f"{engine.name}: {output.complaint}")
+    if answering:
+        return answering[0], None
+    missing = f"{'Neither podman nor docker is' if wanted == 'auto' else wanted + ' is not'} installed."
+    raise Failure("no_engine", "No container engine answers. " + (" ".join(complaints) or missing))
+
+
+def pull(engine: Engine, image: str) -> str:
+    """Returns the image's id. The pull alone gets the caller's whole environment, for proxies and credentials."""
+    env = {**os.environ, **commands.clean_environment()}
+    output = commands.run([engine.name, "pull", "--quiet", "--", image], timeout=PULL_TIMEOUT, env=env)
+    output.require("image_missing", f"{engine.name} cannot pull {image}")
+    return engine.ask("image", "inspect", "--format={{.Id}}", "--", image).strip()
+
+
+def _check_volume(volume: str) -> None:
+    source, *rest = volume.split(":")
+    if [part.startswith("/") for part in rest] not in ([True], [True, False]) or not source:
+        advice = "Give several as a list, or one on each line."
+        raise bad_argument("volumes", f"{volume!r} is not like /on/the/host:/in/the/container[:ro]. {advice}")
+    if not source.startswith("/") and ("/" in source or not source[0].isalnum()):
+        raise bad_argument("volumes", f"{source!r} is not an absolute path (~ and $ are not expanded).")
+    if source.startswith("/"):
+        try:
+            os.stat(source)
+        except PermissionError:
+            pass  # docker's daemon may see what we cannot
+        except OSError:
+            raise Failure("path_missing", f"volumes: {source} does not exist on the host.") from None

@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""A job as a plain process on the host."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from typing import Any
+
+from ..._probe.model import Device
+from ..._steps.job import MARKER
+from ..._system import commands
+from ..._system.errors import Failure, bad_argument
+from ..._system.text import printable
+from ..call import Call
+from .terms import Job, Launch
+
+# Each vendor's variable, and a node that shows that the vendor is present.
+_VISIBILITY = {
+    "nvidia": ("CUDA_VISIBLE_DEVICES", "/dev/nvidiactl"),
+    "amd": ("ROCR_VISIBLE_DEVICES", "/dev/kfd"),
+    "ascend": ("ASCEND_RT_VISIBLE_DEVICES", "/dev/davinci_manager"),
+}
+
+
+def visibility(devices: list[Device], present: set[str]) -> dict[str, str]:
+    """The variables that show a process these devices, and none of the other vendors in `present`."""
+    env = {}
+    for vendor, (variable, _node) in _VISIBILITY.items():
+        names = [device.runtime_id or "" for device in devices if device.vendor == vendor]
+        if vendor == "ascend":
+            names.sort(key=lambda name: (len(name), name))  # it finds nothing unless they ascend
+        if names or vendor in present:
+            env[variable] = ",".join(names)
+        if vendor == "amd" and names and "CUDA_VISIBLE_DEVICES" in env:  # which HIP would obey in place of its own
+            env["HIP_VISIBLE_DEVICES"] = ",".join(map(str, range(len(names))))
+    return env
+
+
+class Process:
+    def __init__(self, call: Call, job: Job) -> None:
+        if not job.command:
+            raise bad_argument("command", "it is required.")
+        for variable, _node in _VISIBILITY.values():
+            if variable in job.env or variable in job.secret_env:
+                raise bad_argument("env", f"{variable} is set from the lease. Choose devices with `devices`.")
+        self.job = job
+        self.engine: str | None = None
+        self.version: str | None = None
+        self.identity: dict[str, Any] = {}
+        self.env = {"PYTHONUNBUFFERED": "1", **commands.clean_environment(), **job.env, **job.secret_env}
+        self.chdir = job.chdir or os.path.expanduser("~")
+
+    def prepare(self, devices: list[Device], our_jobs: list[str]) -> None:
+        if not os.path.isdir(self.chdir) or not os.access(self.chdir, os.X_OK):
+            raise Failure("path_missing", f"chdir: {self.chdir} is not a folder that this account can enter.")
+        program = self.job.command[0]
+        folders = [""] if "/" in program else self.env["PATH"].split(":")
+        paths = (os.path.join(self.chdir, folder, program) for folder in folders)
+        if not any(os.path.isfile(path) and os.access(path, os.X_OK) for path in paths):
+            where = f"from {self.chdir}" if "/" in program else f"in {self.env['PATH']}"
+            advice = "Give its full path. No shell is involved: for pipes or variables, use sh -c."
+            raise Failure("command_missing", f"command: there is no program {program!r} {where}. {advice}")
+
+    def launch(self, job_id: str, devices: list[Device]) -> Launch:
+        present = {vendor for vendor, (_variable, node) in _VISIBILITY.items() if os.path.exists(node)}
+        return Launch(self.job.command, {**self.env, **visibility(devices, present), MARKER: job_id}, self.chdir)
+
+    def describe(self) -> str:
+        return printable(shlex.join(self.job.command), 200)
+
+    def is_up(self, job_id: str) -> bool:
+        return True
+
+    def succeeds(self, command: list[str], timeout: float) -> bool:
+        return commands.run(command, timeout=timeout, env=self.env).ok

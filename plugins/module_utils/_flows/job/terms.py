@@ -1,0 +1,122 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What gpu_process and gpu_container have in common: their options, and what a job is."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from ..._system.errors import bad_argument
+from .. import options
+from ..call import Call
+
+if TYPE_CHECKING:
+    from ..._probe.model import Device
+
+SPEC: dict[str, dict[str, Any]] = {
+    "state": {"type": "str", "default": "finished", "choices": ["prepared", "started", "finished", "absent"]},
+    "name": {"type": "str"},
+    "command": {"type": "raw"},
+    "chdir": {"type": "str"},
+    "env": {"type": "raw"},
+    "secret_env": {"type": "raw", "no_log": True},
+    "ready": {"type": "raw"},
+    "ready_timeout": {"type": "raw", "default": "10m"},
+    "recreate": {"type": "bool", "default": False},
+    "max_time": {"type": "raw"},
+    "grace": {"type": "raw", "default": "60s"},
+    "on_disconnect": {"type": "str", "default": "continue", "choices": ["continue", "stop"]},
+    "disconnect_timeout": {"type": "raw", "default": "60s"},
+    "release_on_exit": {"type": "bool", "default": False},
+    "job_id": {"type": "str"},
+    "wait": {"type": "raw"},
+    "together": {"type": "bool", "default": False},
+    "rendezvous": {
+        "type": "dict",
+        "options": {
+            "master_addr": {"type": "str", "required": True},
+            "master_port": {"type": "int", "default": 29500},
+            "nnodes": {"type": "int", "required": True},
+            "node_rank": {"type": "int", "required": True},
+        },
+    },
+    "log_cursor": {"type": "str"},
+}
+
+
+class Job(NamedTuple):
+    command: list[str]
+    chdir: str | None
+    env: dict[str, str]
+    secret_env: dict[str, str]
+    grace: float
+    max_time: float | None
+    disconnect_timeout: float | None  # None: it goes on without a controller
+
+
+class Launch(NamedTuple):
+    """What the runner starts."""
+
+    argv: list[str]
+    env: dict[str, str]
+    chdir: str
+
+
+class Runtime(Protocol):
+    """A way to run a job: as a process, or in a container."""
+
+    engine: str | None
+    identity: dict[str, Any]  # what else makes it this job, from the options alone
+    version: str | None  # known after `prepare`: the image's id
+
+    def prepare(self, devices: list[Device], our_jobs: list[str]) -> None:
+        """Check all that can be checked, and fetch what is needed. Called outside the lock."""
+
+    def launch(self, job_id: str, devices: list[Device]) -> Launch: ...
+
+    def describe(self) -> str: ...
+
+    def is_up(self, job_id: str) -> bool: ...
+
+    def succeeds(self, command: list[str], timeout: float) -> bool:
+        """Run a readiness check beside the job."""
+
+
+def parse(call: Call) -> Job:
+    params = call.params
+    patience = options.limit(params, "disconnect_timeout")
+    job = Job(
+        command=options.words(params["command"], "command"),
+        chdir=params["chdir"] or None,
+        env={**_rendezvous(params["rendezvous"]), **options.variables(params["env"], "env")},
+        secret_env=options.variables(params["secret_env"], "secret_env"),
+        grace=options.duration(params, "grace"),
+        max_time=options.limit(params, "max_time"),
+        disconnect_timeout=patience if params["on_disconnect"] == "stop" else None,
+    )
+    if both := set(job.env) & set(job.secret_env):
+        raise bad_argument("secret_env", f"{min(both)} is in env too.")
+    if job.chdir and not job.chdir.startswith("/"):
+        raise bad_argument("chdir", f"{job.chdir!r} is not an absolute path (~ and $ are not expanded).")
+    return job
+
+
+def _rendezvous(settings: dict[str, Any] | None) -> dict[str, str]:
+    """torchrun reads each of its options from PET_<OPTION>. The plain names are for scripts."""
+    env = {prefix + name.upper(): str(value) for name, value in (settings or {}).items() for prefix in ("", "PET_")}
+    return {**env, "PET_NPROC_PER_NODE": "auto"} if env else {}
+
+
+def key(job: Job, runtime: Runtime) -> str:
+    """The same for every run of the same job. It appears in results, so no secret's value goes into it."""
+    return _hash([job.command, job.chdir, job.env, sorted(job.secret_env), runtime.identity])
+
+
+def digest(job_id: str, job: Job, runtime: Runtime, device_ids: list[str]) -> str:
+    """Tells whether the job `job_id` has exactly this spec. It stays in owner-only files."""
+    return _hash([job_id, key(job, runtime), job.secret_env, runtime.version, sorted(device_ids)])
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

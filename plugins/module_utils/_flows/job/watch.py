@@ -1,0 +1,156 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Wait for a job to end or to become ready, without the lock."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..._record import joblog, views
+from ..._record.lease import load
+from ..._record.store import Store
+from ..._steps import job
+from ..._system import clock
+from ..._system.errors import Failure, bad_argument
+from ..._system.quantities import show_duration
+from .. import options
+from ..call import Call
+
+if TYPE_CHECKING:
+    from .terms import Runtime
+
+# A chatty job is reported this often, and no more.
+_GATHER_LINES_FOR = 0.7
+_BEAT_EVERY = 0.5
+_CHECK_TIMEOUT = 10.0
+
+
+class Ready(NamedTuple):
+    url: str | None
+    command: list[str]
+    timeout: float
+
+
+def parse_ready(call: Call) -> Ready:
+    value, timeout = call.params["ready"], options.duration(call.params, "ready_timeout")
+    if isinstance(value, dict):
+        if len(value) != 1 or not set(value) <= {"url", "command"}:
+            raise bad_argument("ready", "give a URL or a command.")
+        (value,) = value.values()
+    if isinstance(value, str) and re.match(r"\s*\w+://", value):
+        from urllib.parse import urlsplit
+
+        try:
+            parts = urlsplit(value.strip())
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise bad_argument("ready", f"{value!r} is not an HTTP URL.")
+        return Ready(value.strip(), [], timeout)
+    return Ready(None, options.words(value, "ready"), timeout)
+
+
+def follow(call: Call, job_id: str, wait: float | None) -> None:
+    """Until the job ends or `wait` has passed; for a caller with a `log_cursor`, also until there are new lines."""
+    folder = _folder(call, job_id)
+    log, cursor = job.path(folder, job_id, "log"), call.params["log_cursor"]
+    began, beaten = clock.now(), 0.0
+
+    def worth_returning() -> bool:
+        nonlocal beaten
+        if clock.now() - beaten >= _BEAT_EVERY:
+            beaten = clock.now()
+            job.beat(folder, job_id)
+        if not job.state(folder, job_id)["running"]:
+            return True
+        return cursor is not None and clock.now() - began >= _GATHER_LINES_FOR and bool(joblog.read(log, cursor)[0])
+
+    if not call.check_mode and call.params["state"] == "finished":
+        clock.wait_for(worth_returning, float("inf") if wait is None else wait)
+    state = report(call, folder, job_id)
+    if cursor is not None:
+        call.result["log_lines"], call.result["log_cursor"] = joblog.read(log, cursor, to_the_end=not state["running"])
+    if not state["running"]:
+        _conclude(call, folder, state, failed=state["exit_code"] != 0 or bool(state["stopped_by"]))
+
+
+def await_ready(call: Call, job_id: str, runtime: Runtime, ready: Ready) -> None:
+    """For `started`. Without a check, a job that has already succeeded is fine too."""
+    folder = _folder(call, job_id)
+    checked = bool(ready.url or ready.command)
+
+    def answers() -> bool:
+        if ready.url:
+            return _answers(ready.url)
+        return runtime.succeeds(ready.command, _CHECK_TIMEOUT) if ready.command else True
+
+    def settled() -> bool:
+        job.beat(folder, job_id)
+        return not job.state(folder, job_id)["running"] or (runtime.is_up(job_id) and answers())
+
+    in_time = clock.wait_for(settled, ready.timeout, slowest=0.5)
+    state = report(call, folder, job_id)
+    if not state["running"] and (checked or state["exit_code"] != 0):
+        _conclude(call, folder, state, failed=True)
+    if not in_time:
+        problem = f"Job {state['name']} runs, but was not ready within {show_duration(ready.timeout)}."
+        raise Failure("not_ready", _with_log(f"{problem} It is left running; state: absent ends it.", call))
+
+
+def report(call: Call, folder: str, job_id: str) -> dict[str, Any]:
+    state = job.state(folder, job_id)
+    call.result.update(state, log_tail=joblog.tail(state["log_path"]))
+    call.summary.append(views.job_line(state))
+    return state
+
+
+def _conclude(call: Call, folder: str, state: dict[str, Any], failed: bool) -> None:
+    if not call.check_mode:
+        job.collect(folder, state["job_id"])
+        lease = load(folder)
+        if lease and not lease.closing and not lease.data["release_when_done"]:
+            _clean_up(call)
+    if failed:
+        raise Failure("job_failed", _with_log(call.summary.pop(), call))
+
+
+def _clean_up(call: Call) -> None:
+    """The keeper does this too; doing it here means that the next task finds the container gone."""
+    from ..._keeper.release import settle
+    from ..tenancy import enter
+
+    changed = call.changed
+    with enter(call, must_be_open=False) as held:
+        if held.lease and not held.lease.closing:
+            settle(held.lease)
+    call.changed = changed
+
+
+def _with_log(message: str, call: Call) -> str:
+    return "\n".join([message, *(f"| {line}" for line in call.result["log_tail"])])
+
+
+def _folder(call: Call, job_id: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{1,32}", job_id):
+        raise bad_argument("job_id", f"{job_id!r} is not an id that this module returned.")
+    for folder in Store.locate(call.params["state_dir"] or None).folders():
+        if os.path.exists(job.path(folder, job_id, "status")):
+            return folder
+    raise Failure("lease_lost", f"No lease or receipt of this account has the job {job_id}.")
+
+
+def _answers(url: str) -> bool:
+    from urllib.parse import urlsplit
+
+    from ..._system import http
+
+    parts = urlsplit(url)
+    tls = parts.scheme == "https"
+    address = http.Address(parts.hostname or "", parts.port or (443 if tls else 80), tls)
+    target = (parts.path or "/") + f"?{parts.query}" * bool(parts.query)
+    try:
+        return 200 <= http.request(address, "GET", target, timeout=_CHECK_TIMEOUT).status < 400
+    except http.NoAnswer:
+        return False

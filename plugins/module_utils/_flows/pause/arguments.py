@@ -1,0 +1,146 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The options of llm_pause, checked."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from ..._servers.recognise import KINDS
+from ..._system.errors import bad_argument
+from ..._system.quantities import Size
+from ..._system.text import listed
+from .. import options
+
+# In `servers`, this stands for every recognised server.
+AUTO = "auto"
+_SELECTORS = ("name", "kind", "unit", "container", "process", "pid", "port")
+_EXTRAS = ("user", "key", "health_url")
+_SPELLINGS = {"llama.cpp": "llama-server", "llama-cpp": "llama-server", "lm-studio": "lmstudio", "all": AUTO}
+_URL = r"(https?)://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]{1,253})(?::([0-9]{1,5}))?([/?][!-~]*)?"
+
+
+class Entry(NamedTuple):
+    """One item of `servers` or `protect`."""
+
+    field: str  # one of the selectors; `name` is any of them but a port
+    value: str
+    uid: int | None = None
+    key: str | None = None
+    health_url: list[Any] | None = None  # the fields of an Address, then the path
+
+    def matches(self, names: Iterable[str]) -> bool:
+        """`names` are like `unit:ollama.service`."""
+        pairs = [name.split(":", 1) for name in names]
+        if self.uid is not None and ["uid", str(self.uid)] not in pairs:
+            return False
+        fields = ["kind", "unit", "container", "pid", "label"] if self.field == "name" else [self.field]
+        if self.field == "name" and self.value not in KINDS:
+            fields.append("process")
+        return any(
+            value == self.value or (self.field == "name" and fnmatchcase(value, self.value))
+            for field, value in pairs
+            if field in fields
+        )
+
+
+class Settings(NamedTuple):
+    need: Size | None
+    servers: list[Entry]
+    protect: list[Entry]
+    method: str
+    exclusive: bool
+    drain_timeout: float
+    grace: float
+    health_timeout: float
+
+    @property
+    def restricted(self) -> bool:
+        return bool(self.servers) and Entry("kind", AUTO) not in self.servers
+
+
+def parse(params: dict[str, Any]) -> Settings:
+    health_timeout = options.duration(params, "health_timeout")
+    if not health_timeout:
+        raise bad_argument("health_timeout", "no server answers in no time. Give a longer one.")
+    return Settings(
+        options.size(params, "need"),
+        _entries(params["servers"], "servers"),
+        _entries(params["protect"], "protect"),
+        params["method"],
+        params["exclusive"],
+        options.duration(params, "drain_timeout"),
+        options.duration(params, "grace"),
+        health_timeout,
+    )
+
+
+def _entries(value: object, option: str) -> list[Entry]:
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):  # as a survey or `-e` gives a list
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            raise bad_argument(option, "the text looks like a list or a mapping, but it is not JSON.") from None
+    # No unit or container has a comma in its name, so here one separates items.
+    items = options.items(value.replace(",", "\n") if isinstance(value, str) else value, option)
+    return [_entry(item if isinstance(item, dict) else {"name": item}, option) for item in items]
+
+
+def _entry(item: dict[str, Any], option: str) -> Entry:
+    """Errors never repeat a key or a URL."""
+    allowed = (*_SELECTORS, *(_EXTRAS if option == "servers" else ("user",)))
+    if unknown := [name for name in item if name not in allowed]:
+        raise bad_argument(option, f"an entry has no field {listed(unknown)}. It can have {', '.join(allowed)}.")
+    fields = [name for name in _SELECTORS if item.get(name) is not None]
+    if len(fields) != 1:
+        raise bad_argument(option, f"each entry needs exactly one of {', '.join(_SELECTORS)}.")
+    field, value = fields[0], options.text(item[fields[0]], option).strip()
+    spelt = _SPELLINGS.get(value.lower(), value.lower())
+    if field in ("name", "kind") and (spelt in KINDS or (spelt, option) == (AUTO, "servers")):
+        field, value = "kind" if spelt == AUTO else field, spelt
+    elif "{" in value:
+        raise bad_argument(option, "a name has a '{' in it. Give a mapping as a mapping, not as text.")
+    elif field == "kind":
+        raise bad_argument(option, f"{value!r} is not a kind of server. The kinds are {', '.join(KINDS)}.")
+    elif field in ("pid", "port") and not re.fullmatch("[1-9][0-9]{0,8}", value):
+        raise bad_argument(option, f"{value!r} is not a {field}.")
+    elif not value or value.startswith("-") or not value.isprintable() or len(value) > 255:
+        raise bad_argument(option, f"{value[:80]!r} is not the name of a server, unit, container or process.")
+    entry = Entry(field, value, _uid(item.get("user"), option), _key(item.get("key")), _url(item.get("health_url")))
+    if value == AUTO and entry != Entry("kind", AUTO):
+        raise bad_argument(option, f"{AUTO} stands for every recognised server, and takes no other field.")
+    return entry
+
+
+def _uid(user: object, option: str) -> int | None:
+    if options.blank(user):
+        return None
+    import pwd
+
+    name = options.text(user, f"{option}.user")
+    try:
+        return (pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)).pw_uid
+    except (KeyError, OverflowError):
+        raise bad_argument(f"{option}.user", f"this host has no user {name!r}.") from None
+
+
+def _key(key: object) -> str | None:
+    if options.blank(key):
+        return None
+    if isinstance(key, bool) or not isinstance(key, (str, int)) or not re.fullmatch("[ -~]{1,8192}", str(key).strip()):
+        raise bad_argument("servers.key", "a key is one line of ASCII text. If it looks like a number, quote it.")
+    return str(key).strip()
+
+
+def _url(url: object) -> list[Any] | None:
+    if options.blank(url):
+        return None
+    match = re.fullmatch(_URL, str(url).strip().partition("#")[0])
+    if not match or not 0 < int(match[3] or 1) < 1 << 16:
+        raise bad_argument("servers.health_url", "write it like http://localhost:8080/health, with no user name.")
+    tls, host = match[1] == "https", match[2].strip("[]")
+    local = host in ("localhost", "127.0.0.1", "::1")
+    return [host, int(match[3] or (443 if tls else 80)), tls, not local, "/" + (match[4] or "").removeprefix("/")]

@@ -1,0 +1,133 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Whose is a server in a container: a unit's, another server's, or the engine's alone."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from ..._probe.model import Owner
+from ..._probe.owners import owner_of
+from ..._steps import container, unit_graph
+from ..._system import engines, processes
+from ..._system.engines import Engine
+from ..._system.errors import Failure
+from ..._system.text import printable
+from .owners import is_shell
+from .target import OWN_WORK, Server, Target, process_name
+
+if TYPE_CHECKING:
+    from .owners import Owners
+
+_INITS = ("s6-supervise", "runsv", "supervisord", "systemd")
+
+
+def target_of(owners: Owners, server: Server, owner: Owner) -> Target:
+    if owner.engine is None or (owner.uid is not None and os.geteuid() not in (0, owner.uid)):
+        raise Failure("blocked", "it runs in a container that this account cannot manage")
+    if owner.engine == "podman" and owner.uid is None and os.geteuid():
+        raise Failure("blocked", "it runs in one of root's containers (use become)")
+    engine = Engine(owner.engine, owner.uid)
+    server.container = container.inspect(engine, owner.name or "")
+    if server.container is None:
+        raise Failure("blocked", f"it runs in a container that {engine.name} does not know")
+    target = whole(owners, engine, server.container, owner.unit)
+    if not _from_entrypoint(server.pid, server.container["State"]["Pid"]):
+        target.no_stop = "it was started in its container by exec, so a stop would lose it"
+    return target
+
+
+def whole(owners: Owners, engine: Engine, facts: dict[str, Any], around: str | None) -> Target:
+    """The target that a container is part of."""
+    known, labels = container.reference(engine, facts), facts["Config"].get("Labels") or {}
+    key = f"container:{engine.name}:{engine.uid}:{known['id']}"
+    target = owners.targets.get(key) or _unit_around(owners, engine, facts, around)
+    if target is None:
+        owner = Owner("container", known["id"], engine.uid, engine.name)
+        target = owners.targets[key] = Target("container", key, printable(f"container {known['name']}"), owner)
+        if facts["HostConfig"].get("AutoRemove"):
+            target.no_stop = "its container was run with --rm, so a stop would delete it"
+        elif "com.docker.swarm.service.id" in labels:
+            target.no_stop = "Swarm would replace its container"
+        elif owner_of(os.getpid()).name == known["id"]:
+            target.no_stop = "this task runs inside it"
+    target.container = known
+    target.pids |= container.members(facts)
+    target.names |= {f"container:{name}" for name in (known["name"], known["id"], known["id"][:12])}
+    target.names.add(f"uid:{engine.uid or 0}")
+    if engines.LABEL in labels:
+        target.excluded = OWN_WORK
+    return target
+
+
+def named(owners: Owners, name: str, uid: int | None) -> Target | bool:
+    """The running container of that name; else whether a stopped one exists."""
+    exists = False
+    for installed in engines.installed():
+        rootless = installed.name == "podman" and (uid or os.geteuid())
+        engine = Engine(installed.name, rootless or None)
+        try:
+            facts = container.inspect(engine, name)
+        except Failure:  # an engine that this account may not use
+            continue
+        if facts and facts["State"]["Running"]:
+            target = whole(owners, engine, facts, owner_of(facts["State"]["Pid"]).unit)
+            if not target.servers:
+                target.servers.append(Server(facts["State"]["Pid"], None, set(target.pids)))
+                target.servers[0].container = facts
+            return target
+        exists |= facts is not None
+    return exists
+
+
+def started_by(pids: set[int]) -> set[int]:
+    """The processes of the containers that these processes run and wait for, as llama-swap can."""
+    found: set[int] = set()
+    for pid in pids:
+        argv = processes.argv(pid)
+        name = next(
+            (b if a == "--name" else a[7:] for a, b in zip(argv, argv[1:]) if a.split("=")[0] == "--name"), None
+        )
+        if name and _is_client(argv) and os.geteuid() in (0, processes.uid(pid)):
+            program = os.path.basename(argv[0])
+            try:
+                engine = Engine(program, (processes.uid(pid) or None) if program == "podman" else None)
+                found |= container.members(container.inspect(engine, name))
+            except Failure:
+                continue
+    return found
+
+
+def _unit_around(owners: Owners, engine: Engine, facts: dict[str, Any], around: str | None) -> Target | None:
+    """A quadlet, or a unit that runs the engine's command and waits. Either makes a new container at its start."""
+    labelled = (facts["Config"].get("Labels") or {}).get("PODMAN_SYSTEMD_UNIT")
+    for name in dict.fromkeys(filter(None, (labelled, around))):
+        unit = owners.facts(engine.uid, name)
+        monitor = str(facts["State"].get("ConmonPid"))
+        # podman-compose sets the label whether or not its unit is in use.
+        if unit_graph.running(unit) and (unit["MainPID"] == monitor or name == labelled):
+            return owners.unit(engine.uid, unit)
+    name = facts["Name"].lstrip("/")
+    for pid in processes.pids():
+        argv = processes.argv(pid)
+        mine = {name, f"--name={name}", facts["Id"]}.intersection(argv)
+        unnamed = facts["Config"].get("Image") in argv and not any(word.startswith("--name") for word in argv)
+        if _is_client(argv) and (mine or (unnamed and "_" in name)) and (target := owners.unit_of(pid, owner_of(pid))):
+            return target
+    return None
+
+
+def _is_client(argv: list[str]) -> bool:
+    return bool(argv) and os.path.basename(argv[0]) in engines.NAMES and not {"run", "start"}.isdisjoint(argv[1:4])
+
+
+def _from_entrypoint(pid: int, init_pid: int) -> bool:
+    """What exec starts is no child of the container's first process; or, if it was left to it, has its own session."""
+    process, init = processes.stat(pid), processes.stat(init_pid)
+    above = [parent.pid for parent in processes.ancestors(pid)]
+    if pid == init_pid or not process or not init or init_pid not in above:
+        return pid == init_pid
+    inside = above[: above.index(init_pid) + 1]
+    if any(is_shell(parent) and all(w in ("-i", "-l") for w in processes.argv(parent)[1:]) for parent in inside):
+        return False  # typed at a prompt
+    return process.session == init.session or any(process_name(parent) in _INITS for parent in inside)

@@ -1,0 +1,85 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What llm_pause tells: the entries of `paused`, and lines for a person."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..._probe.model import Device, Snapshot
+from ..._record.lease import Step
+from ..._system.errors import Failure
+from ..._system.quantities import show_size
+from ..._system.text import listed
+
+
+def entry(step: Step, device_ids: list[str], already: bool) -> dict[str, Any]:
+    held = sum(step["held_bytes"].get(device_id, 0) for device_id in device_ids)
+    return {
+        **step["view"],
+        "kind": step["kind"],
+        "how": step["how"],
+        "held_bytes": held if held or step["view"]["held_bytes"] is not None else None,
+        "models": [model["name"] for memo in step["servers"] for model in memo["models"] or ()],
+        "also_stopped": [name for name in (*step.get("triggers", ()), *step.get("units", ())) if name != step["unit"]],
+        "can_reload": bool(step.get("reloads")),
+        "shared_with": step.get("shared_with"),
+        "already": already,
+    }
+
+
+def paused_line(item: dict[str, Any], step: Step, check_mode: bool) -> str:
+    name = item["name"] + (f" (with {listed(item['also_stopped'])})" if item["also_stopped"] else "")
+    models = f" Models: {listed(item['models'])}." if item["models"] else ""
+    if item["already"] or item["shared_with"]:
+        by = f" by the lease {item['shared_with']}; the last lease to end restores it" if item["shared_with"] else ""
+        return f"{name} is {item['how']} already{by}."
+    amount = f"{'would free' if check_mode else 'freed'} {show_size(item['held_bytes'])}"
+    amount = "held nothing yet" if item["held_bytes"] == 0 else amount
+    line = f"{'Would pause' if check_mode else 'Paused'} {name}: {item['how']}, which {amount}.{models}"
+    if item["busy"] and check_mode:
+        line += " It is answering a request, which would finish first."
+    if item["can_reload"]:
+        why = f"It is not stopped, since {step['no_stop']}. " if step["no_stop"] else ""
+        line += f" {why}A client can load a model again; the keeper then unloads it again."
+    return line
+
+
+def left_line(item: dict[str, Any]) -> str:
+    held = "" if item["held_bytes"] == 0 else f", holding {show_size(item['held_bytes'])}"
+    return f"Left {item['name']}{held}: {item['why']}."
+
+
+def room_line(devices: list[Device], room: dict[str, int], need: dict[str, int], predicted: bool) -> str:
+    parts = [
+        f"{show_size(room[device.id])} {'in' if device.index is None else 'on'} {device.label}"
+        + (f" (need {show_size(need[device.id])})" if need else "")
+        for device in devices
+        if device.id in room
+    ]
+    return f"{'Would be free' if predicted else 'Free'}: {listed(parts)}." if parts else ""
+
+
+def too_little(
+    seen: Snapshot, need: dict[str, int], most: dict[str, int], counted: set[int], whys: dict[int, str], outcome: str
+) -> Failure:
+    """`most` is what can be had on each device, with the memory of the `counted` processes."""
+    lines = []
+    for device in seen.devices:
+        if most[device.id] >= need[device.id]:
+            continue
+        asked = f"{show_size(need[device.id])} is needed on {device.label}"
+        if device.total_bytes is not None and need[device.id] > device.total_bytes:
+            lines.append(f"{asked}, which has only {show_size(device.total_bytes)} in all.")
+            continue
+        rest = [
+            holder.describe([device.id]) + (f", left because {whys[holder.pid]}" if holder.pid in whys else "")
+            for holder in seen.users_of(device.id)
+            if holder.pid not in counted
+        ]
+        if (unseen := (seen.unattributed(device) or 0) - device.idle_bytes) > 1 << 30:
+            rest.append(f"{show_size(unseen)} with no visible holder")
+        who = "; ".join(rest[:5]) + (f"; and {len(rest) - 5} more" if len(rest) > 5 else "")
+        who = who or ("the system" if device.unified else "the driver")
+        lines.append(f"{asked}, but pausing frees it only to {show_size(most[device.id])}. The rest is held by {who}.")
+    advice = "Lower need, name what else may be paused in servers, or clear leftovers with gpu_vram_clear."
+    return Failure("not_enough_memory", "\n".join([*lines, f"{outcome} {advice}"]))
