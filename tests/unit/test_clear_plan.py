@@ -234,6 +234,11 @@ def test_patterns_come_as_text_lists_or_the_entries_of_llm_pause():
     assert policy(protect=entries).protect == ["llm", "port:8080", "llama-server", "a,b"]
 
 
+def test_a_list_that_comes_as_json_text_protects_each_of_its_items():
+    assert policy(protect='["ollama", "my_job"]').protect == ["ollama", "my_job"]
+    assert policy(protect='[{"unit": "llm"}, 42]').protect == ["llm", "42"]
+
+
 @pytest.mark.parametrize(
     ("params", "hint"),
     [
@@ -242,6 +247,7 @@ def test_patterns_come_as_text_lists_or_the_entries_of_llm_pause():
         ({"targets": [""]}, "empty"),
         ({"targets": [{"sglang:": None}]}, "Quote"),
         ({"protect": "^jupyter|ollama"}, "regular expression"),
+        ({"protect": "['ollama', 'my_job']"}, "not JSON"),
         ({"protect": [3.1]}, "quote it"),
     ],
 )

@@ -14,6 +14,8 @@ from .._system.quantities import Size, parse_duration, parse_size
 
 MOST_ITEMS = 4096
 LONGEST_TEXT = 128 * 1024 - 1  # the kernel's limit for one argument
+# The fields by which an item of `servers`, `targets` or `protect` can name something.
+SELECTORS = ("name", "kind", "unit", "container", "process", "pid", "port")
 
 
 def text(value: object, option: str) -> str:
@@ -36,6 +38,16 @@ def items(value: object, option: str) -> list[Any]:
     if len(found) > MOST_ITEMS:
         raise bad_argument(option, f"{len(found)} items are above the limit of {MOST_ITEMS}.")
     return found
+
+
+def selectors(value: object, option: str) -> list[Any]:
+    """The items of `servers`, `targets` or `protect`. No name has a comma, so in text one separates them."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):  # as a survey or `-e` gives a list
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            raise bad_argument(option, "the text looks like a list or a mapping, but it is not JSON.") from None
+    return items(value.replace(",", "\n") if isinstance(value, str) else value, option)
 
 
 def texts(value: object, option: str) -> list[str]:

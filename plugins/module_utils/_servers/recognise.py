@@ -23,6 +23,7 @@ _SIGNATURES = (
     ("koboldcpp", r"koboldcpp(\.py|[-_](linux|rocm|nocuda|cu\d).*)?", ()),
 )
 KINDS = (*dict.fromkeys(kind for kind, _, _ in _SIGNATURES), "comfyui")
+SPELLINGS = {"llama.cpp": "llama-server", "llama-cpp": "llama-server", "lm-studio": "lmstudio"}
 _ANY = re.compile("|".join(pattern for _, pattern, _ in _SIGNATURES))
 PYTHON = r"(python|pypy)[\d.]*t?"
 

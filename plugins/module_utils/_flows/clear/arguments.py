@@ -8,12 +8,10 @@ from typing import Any
 
 from ..._record.lease import Lease
 from ..._record.store import Store
+from ..._servers.recognise import SPELLINGS
 from ..._system.errors import Failure, bad_argument
 from .. import options
 from .terms import Policy
-
-_FIELDS = ("name", "kind", "unit", "container", "process", "pid", "port")
-_SPELLINGS = {"llama.cpp": "llama-server", "llama-cpp": "llama-server", "lm-studio": "lmstudio"}
 
 
 def read_policy(params: dict[str, Any]) -> Policy:
@@ -26,8 +24,7 @@ def read_policy(params: dict[str, Any]) -> Policy:
 
 
 def _patterns(value: object, option: str) -> list[str]:
-    items = options.items(value.replace(",", "\n") if isinstance(value, str) else value, option)
-    patterns = [_pattern(item, option) for item in items]
+    patterns = [_pattern(item, option) for item in options.selectors(value, option)]
     for pattern in patterns:
         if not pattern.strip():
             raise bad_argument(option, "a pattern is empty, and would match every process.")
@@ -41,12 +38,11 @@ def _pattern(item: object, option: str) -> str:
     """The roles give llm_pause and this module the same `protect`, so its entries are understood too."""
     if not isinstance(item, dict):
         text = options.text(item, option)
-        return _SPELLINGS.get(text.lower(), text)
+        return SPELLINGS.get(text.lower(), text)
     fields = [name for name in item if name != "user" or option != "protect"]
-    if len(fields) != 1 or fields[0] not in _FIELDS:
-        raise bad_argument(
-            option, f"an entry is text, or has one of {', '.join(_FIELDS)}. Quote text that ends in ':'."
-        )
+    if len(fields) != 1 or fields[0] not in options.SELECTORS:
+        known = ", ".join(options.SELECTORS)
+        raise bad_argument(option, f"an entry is text, or has one of {known}. Quote text that ends in ':'.")
     return ("port:" if fields[0] == "port" else "") + _pattern(options.text(item[fields[0]], option), option)
 
 

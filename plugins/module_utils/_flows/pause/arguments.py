@@ -3,13 +3,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from ..._servers.recognise import KINDS
+from ..._servers.recognise import KINDS, SPELLINGS
 from ..._system.errors import bad_argument
 from ..._system.quantities import Size
 from ..._system.text import listed
@@ -17,9 +16,7 @@ from .. import options
 
 # In `servers`, this stands for every recognised server.
 AUTO = "auto"
-_SELECTORS = ("name", "kind", "unit", "container", "process", "pid", "port")
 _EXTRAS = ("user", "key", "health_url")
-_SPELLINGS = {"llama.cpp": "llama-server", "llama-cpp": "llama-server", "lm-studio": "lmstudio", "all": AUTO}
 _URL = r"(https?)://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]{1,253})(?::([0-9]{1,5}))?([/?][!-~]*)?"
 
 
@@ -79,26 +76,20 @@ def parse(params: dict[str, Any]) -> Settings:
 
 
 def _entries(value: object, option: str) -> list[Entry]:
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):  # as a survey or `-e` gives a list
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
-            raise bad_argument(option, "the text looks like a list or a mapping, but it is not JSON.") from None
-    # No unit or container has a comma in its name, so here one separates items.
-    items = options.items(value.replace(",", "\n") if isinstance(value, str) else value, option)
+    items = options.selectors(value, option)
     return [_entry(item if isinstance(item, dict) else {"name": item}, option) for item in items]
 
 
 def _entry(item: dict[str, Any], option: str) -> Entry:
     """Errors never repeat a key or a URL."""
-    allowed = (*_SELECTORS, *(_EXTRAS if option == "servers" else ("user",)))
+    allowed = (*options.SELECTORS, *(_EXTRAS if option == "servers" else ("user",)))
     if unknown := [name for name in item if name not in allowed]:
         raise bad_argument(option, f"an entry has no field {listed(unknown)}. It can have {', '.join(allowed)}.")
-    fields = [name for name in _SELECTORS if item.get(name) is not None]
+    fields = [name for name in options.SELECTORS if item.get(name) is not None]
     if len(fields) != 1:
-        raise bad_argument(option, f"each entry needs exactly one of {', '.join(_SELECTORS)}.")
+        raise bad_argument(option, f"each entry needs exactly one of {', '.join(options.SELECTORS)}.")
     field, value = fields[0], options.text(item[fields[0]], option).strip()
-    spelt = _SPELLINGS.get(value.lower(), value.lower())
+    spelt = {**SPELLINGS, "all": AUTO}.get(value.lower(), value.lower())
     if field in ("name", "kind") and (spelt in KINDS or (spelt, option) == (AUTO, "servers")):
         field, value = "kind" if spelt == AUTO else field, spelt
     elif "{" in value:
