@@ -10,7 +10,7 @@ from typing import Any
 from .._probe.model import Holder, Snapshot
 from .._probe.snapshot import snapshot
 from .._record import joblog, views
-from .._record.lease import Lease
+from .._record.lease import Lease, marker_of
 from .._record.store import Store, visible_stores
 from .._steps import hold, job
 from .._system import processes
@@ -118,7 +118,7 @@ def _lease_lines(view: dict[str, Any]) -> list[str]:
 def _holder_view(holder: Holder, seen: Snapshot, work: dict[str, dict[str, Any]]) -> dict[str, Any]:
     ids = [device.id for device in seen.devices]
     memory = {device_id: holder.memory[device_id] for device_id in ids if device_id in holder.memory}
-    marker = (processes.environment(holder.pid) or {}).get(job.MARKER) if work and holder.identity else None
+    marker = marker_of(holder.pid) if work and holder.identity else None
     return {
         "pid": holder.pid,
         "user": None if holder.uid is None else processes.user_name(holder.uid),

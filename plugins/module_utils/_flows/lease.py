@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from .._keeper import policy
 from .._record import code, views
-from .._record.lease import Lease
+from .._record.lease import GUEST, Lease
 from .._steps import job
 from .._system import clock
 from .._system.errors import Failure, bad_argument
 from .._system.text import listed
 from . import options
 from .call import Call
-from .tenancy import GUEST, Tenancy, enter
+from .tenancy import Tenancy, enter
 
 if TYPE_CHECKING:
     from .._keeper import recorder as _recorder_daemon  # noqa: F401  (named so that Ansible ships it)

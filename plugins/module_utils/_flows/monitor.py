@@ -7,7 +7,7 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
-from .._record import code
+from .._record import code, views
 from .._record.lease import Lease, Step
 from .._steps import recorder
 from .._system import clock
@@ -172,15 +172,4 @@ def _add_up(call: Call, last: Step | None) -> None:
         call.result["usage"] = recorder.figures(last, [], _SUMMARY_TIMEOUT)["usage"]
     except Failure as failure:  # the recorder has stopped all the same
         call.warnings.append(f"The usage is unknown. {failure.msg}")
-    call.summary += map(usage_line, call.result["usage"])
-
-
-def usage_line(device: dict[str, Any]) -> str:
-    parts = [f"peak memory {show_size(device['peak_used_bytes'])}"] if device["peak_used_bytes"] is not None else []
-    if device["mean_utilization_percent"] is not None:
-        parts.append("mean utilisation {mean_utilization_percent:g}% (p95 {p95_utilization_percent}%)".format(**device))
-        parts.append(f"idle {device['idle_percent']:g}% of the time")
-    if device["energy_watt_hours"] is not None:
-        parts.append(f"{device['energy_watt_hours']:.1f} Wh")
-    name = device["name"] if device["index"] is None else f"Device {device['index']} ({device['name']})"
-    return f"{name}: {', '.join(parts) or 'no readings'}."
+    call.summary += map(views.usage_line, call.result["usage"])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._keeper import launch, policy
 from .._record import daemons
-from .._record.lease import Lease
+from .._record.lease import GUEST, Lease
 from .._record.store import Store
 from .._system import clock
 from .._system.errors import Failure, bad_argument
@@ -21,8 +21,6 @@ if TYPE_CHECKING:  # examples/ray runs the monitor's flow where there is no Ansi
     from .call import Call
 
 DEFAULT_IDLE_TIMEOUT = 3600.0
-# Ends the token of a caller who joined a lease that another had acquired.
-GUEST = "-guest"
 
 
 class Tenancy:

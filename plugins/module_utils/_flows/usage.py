@@ -8,15 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 from .._record import usage, usage_series, usage_summary
-from .._record.lease import load
+from .._record.lease import GUEST, load
 from .._record.store import Store
+from .._record.views import usage_line
 from .._steps import recorder
 from .._system import files
 from .._system.errors import Failure, bad_argument
 from . import options
 from .call import Call
-from .monitor import usage_line
-from .tenancy import GUEST
 
 MOST_POINTS = 5000
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from .._record import daemons
 from .._record.lease import Lease, Step
-from .._steps.kinds import RECORDERS, SERVICES, WORK
+from .._steps.kinds import PAUSES, RECORDERS, WORK
 from .._system import files
 
 
@@ -35,7 +35,7 @@ def working(lease: Lease, now: float) -> bool:
 
 def owes(lease: Lease) -> bool:
     """Whether anything has been taken from a service."""
-    return any(step["kind"] != "watch" for step in lease.steps(*SERVICES))
+    return bool(lease.steps(*PAUSES))
 
 
 def reason_to_release(lease: Lease, now: float) -> str | None:

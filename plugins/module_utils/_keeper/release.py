@@ -8,7 +8,7 @@ from typing import Any
 
 from .._record.lease import Lease, Step
 from .._record.store import Store
-from .._steps.kinds import RECORDERS, SERVICES, WORK, handler
+from .._steps.kinds import PAUSES, RECORDERS, SERVICES, WORK, handler
 from .._system import clock
 from .._system.errors import Failure, explain
 from .._system.text import printable
@@ -131,7 +131,7 @@ def _undo(lease: Lease, step: Step) -> None:
         return
     if step["kind"] in RECORDERS:
         lease.data["recorded"] = facts
-    elif step["kind"] in SERVICES and step["kind"] != "watch":
+    elif step["kind"] in PAUSES:
         lease.data["restored"].append(_entry(lease, step, **facts))
     lease.drop(step)
 

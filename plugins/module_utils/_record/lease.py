@@ -15,6 +15,10 @@ from .._system.errors import Failure
 
 FORMAT = 1
 RECORD, SPARE, RECEIPT = "record.json", "record.spare", "receipt.json"
+# In the environment of all our work: the id of its job or hold. It finds what a job left, and has clearing spare it.
+MARKER = "GPULEASE_ID"
+# A token is its lease's id. This ends the token of a caller who joined a lease that another had acquired.
+GUEST = "-guest"
 # Room for all that a release adds to a record, and for the receipt that replaces it.
 _HEADROOM = 32 << 10
 _MOST_NOTES = 20
@@ -128,6 +132,11 @@ class Lease:
 
     def poke(self, daemon: str = "keeper") -> None:
         poke(self.folder, daemon)
+
+
+def marker_of(pid: int) -> str | None:
+    """The id of the job or hold that a process says it belongs to."""
+    return (processes.environment(pid) or {}).get(MARKER)
 
 
 def poke(folder: str, daemon: str) -> None:

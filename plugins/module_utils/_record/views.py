@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Leases and receipts for people. Recorded environments and keys stay out."""
+"""Leases, receipts and usage for people. Recorded environments and keys stay out."""
 
 from __future__ import annotations
 
@@ -60,3 +60,14 @@ def receipt_lines(receipt: dict[str, Any]) -> list[str]:
     lines += [restored_line(entry) for entry in receipt["paused"]] or ["Nothing was paused."]
     lines += [f"Warning: {warning}" for warning in receipt["warnings"]]
     return [*lines, f"Lease {receipt['name']} on {listed(receipt['devices'])} ended: {receipt['released_because']}."]
+
+
+def usage_line(device: dict[str, Any]) -> str:
+    parts = [f"peak memory {show_size(device['peak_used_bytes'])}"] if device["peak_used_bytes"] is not None else []
+    if device["mean_utilization_percent"] is not None:
+        parts.append("mean utilisation {mean_utilization_percent:g}% (p95 {p95_utilization_percent}%)".format(**device))
+        parts.append(f"idle {device['idle_percent']:g}% of the time")
+    if device["energy_watt_hours"] is not None:
+        parts.append(f"{device['energy_watt_hours']:.1f} Wh")
+    name = device["name"] if device["index"] is None else f"Device {device['index']} ({device['name']})"
+    return f"{name}: {', '.join(parts) or 'no readings'}."

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from .._record import daemons
-from .._record.lease import Lease, Step, unwritable
+from .._record.lease import MARKER, Lease, Step, marker_of, unwritable
 from .._system import clock, files, processes
 from .._system.errors import Failure
 from .._system.quantities import MIB, show_size
@@ -109,7 +109,7 @@ def start(lease: Lease, step: Step, code_folder: str) -> None:
     except OSError as error:
         raise unwritable(lease.folder, error) from error
     argv = daemons.command(lease, code_folder, "holder", step["id"])
-    argv.insert(argv.index("-i") + 1, f"{job.MARKER}={step['id']}")
+    argv.insert(argv.index("-i") + 1, f"{MARKER}={step['id']}")
     daemons.launch(lease, f"gpulease-{daemon_of(step)}.service", argv)
     if not clock.wait_for(lambda: reports(lease, step), daemons.START_TIMEOUT, slowest=0.005):
         raise Failure("hold_failed", f"The holder did not start within {daemons.START_TIMEOUT:g}s.")
@@ -183,7 +183,7 @@ def others_on(seen: Snapshot, device: Device, step: Step | None) -> str:
     names = [
         holder.describe([device.id]) + (f" of {processes.user_name(holder.uid)}" if holder.uid is not None else "")
         for holder in seen.users_of(device.id)
-        if not step or (processes.environment(holder.pid) or {}).get(job.MARKER) != step["id"]
+        if not step or marker_of(holder.pid) != step["id"]
     ]
     if (rest := (seen.unattributed(device) or 0) - device.idle_bytes) > 8 * SLACK:
         names.append(f"{show_size(rest)} with no visible holder")

@@ -11,12 +11,10 @@ from contextlib import suppress
 from typing import Any
 
 from .._record import daemons
-from .._record.lease import Lease, Step, unwritable
+from .._record.lease import Lease, Step, marker_of, unwritable
 from .._system import clock, files, processes
 from .._system.errors import Failure
 
-# In the environment of all our work. It finds what a job left behind, and tells clearing to spare it.
-MARKER = "GPULEASE_ID"
 _KEPT_JOBS = 20
 
 
@@ -133,7 +131,7 @@ def _end_leftovers(step: Step, status: dict[str, Any]) -> None:
     """For a job whose runner was killed: its first process, all that carry its marker, and their children."""
     for _round in range(3):
         known = processes.table()
-        roots = {pid for pid in known if (processes.environment(pid) or {}).get(MARKER) == step["id"]}
+        roots = {pid for pid in known if marker_of(pid) == step["id"]}
         if status.get("identity") and processes.alive(first := processes.Identity.load(status["identity"])):
             roots.add(first.pid)
         found = [known[pid] for pid in processes.descendants(roots & set(known), known) if not known[pid].exited]

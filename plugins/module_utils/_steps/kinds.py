@@ -10,7 +10,8 @@ from .._system.errors import Failure
 
 # In the order that release undoes them. Within a group, the last step taken is undone first.
 WORK = ("job", "hold")
-SERVICES = ("unit", "container", "process", "models", "watch")
+PAUSES = ("unit", "container", "process", "models")
+SERVICES = (*PAUSES, "watch")  # a watch takes nothing, so nothing is owed for it
 RECORDERS = ("recorder",)
 # Those whose file has `tend`, which the keeper calls every few seconds.
 TENDED = ("models", "watch")

@@ -6,7 +6,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ..._record.lease import Lease
+from ..._record.lease import GUEST, Lease
 from ..._record.store import Store
 from ..._servers.recognise import SPELLINGS
 from ..._system.errors import Failure, bad_argument
@@ -54,6 +54,6 @@ def own_lease(params: dict[str, Any], store: Store, check_mode: bool) -> Lease |
     if not token:
         return next((lease for lease in leases if lease.name == name), None)
     for lease in leases:
-        if lease.id == token.partition("-")[0]:
+        if lease.id == token.removesuffix(GUEST):
             return lease
     raise Failure("lease_lost", "The lease of this token has ended. Run the playbook again to get a new one.")

@@ -11,7 +11,7 @@ from ..._probe import attachments, devices
 from ..._probe.model import Holder, Snapshot
 from ..._probe.owners import owner_of
 from ..._probe.snapshot import snapshot
-from ..._record.lease import RECORD, Lease
+from ..._record.lease import MARKER, RECORD, Lease
 from ..._record.store import Store
 from ..._servers import recognise
 from ..._system import engines, files, processes, systemd
@@ -19,8 +19,6 @@ from ..._system.errors import Failure
 from ..._system.text import printable
 from .lineage import REAPERS, Process
 from .terms import Claim, Facts, Policy, Unit
-
-MARKER = "GPULEASE_ID"
 
 
 def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Policy) -> Facts:

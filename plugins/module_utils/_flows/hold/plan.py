@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from ..._probe.cpu import SystemMemory
 from ..._probe.model import Device
-from ..._steps import hold, job
+from ..._record.lease import MARKER
+from ..._steps import hold
 from ..._system import clock, commands
 from ..._system.engines import LABEL
 from ..._system.errors import Failure, bad_argument
@@ -90,7 +91,7 @@ def refusal(request: Request, wanted: dict[str, Any], device: Device, held: int,
 
 
 def on_host(device: Device, hold_id: str) -> dict[str, Any]:
-    env = {**commands.clean_environment(), **process.visibility([device], set()), job.MARKER: hold_id}
+    env = {**commands.clean_environment(), **process.visibility([device], set()), MARKER: hold_id}
     argv = [sys.executable, "-I", "-S", "-c", _PROGRAM, device.vendor, _ROOM_FOR_TITLE]
     # An Ascend chip that one process has open can be refused to another's container.
     return {"argv": argv, "env": env, "stands_by": device.vendor != "ascend"}
@@ -100,9 +101,9 @@ def in_container(device: Device, hold_id: str, image: str, host: container_flags
     """The worker ends when its input closes, and --rm then removes the container."""
     argv = [commands.which(host.engine) or host.engine, "run", "--rm", "--interactive", "--pull=never"]
     argv += ["--log-driver=none", "--network=none", "--no-healthcheck", f"--label={LABEL}={hold_id}"]
-    argv += [f"--env={job.MARKER}={hold_id}", f"--env={hold.SOURCE}", *container_flags.device_flags([device], host)]
+    argv += [f"--env={MARKER}={hold_id}", f"--env={hold.SOURCE}", *container_flags.device_flags([device], host)]
     argv += ["--entrypoint=python3", image, "-I", "-S", "-c", _PROGRAM, device.vendor, _ROOM_FOR_TITLE]
-    return {**on_host(device, hold_id), "argv": argv, "env": {**commands.clean_environment(), job.MARKER: hold_id}}
+    return {**on_host(device, hold_id), "argv": argv, "env": {**commands.clean_environment(), MARKER: hold_id}}
 
 
 def require_library(device: Device) -> None:

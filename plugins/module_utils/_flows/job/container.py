@@ -9,7 +9,7 @@ import shlex
 from typing import Any
 
 from ..._probe.model import Device
-from ..._steps.job import MARKER
+from ..._record.lease import MARKER
 from ..._system import commands, engines, processes
 from ..._system.engines import LABEL, Engine
 from ..._system.errors import Failure, bad_argument

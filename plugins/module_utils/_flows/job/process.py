@@ -8,7 +8,7 @@ import shlex
 from typing import Any
 
 from ..._probe.model import Device
-from ..._steps.job import MARKER
+from ..._record.lease import MARKER
 from ..._system import commands
 from ..._system.errors import Failure, bad_argument
 from ..._system.text import printable

@@ -9,6 +9,7 @@ from ..._probe.devices import read_devices
 from ..._probe.model import Device
 from ..._probe.snapshot import snapshot
 from ..._record.lease import Step
+from ..._steps.kinds import PAUSES
 from ..._system import clock
 from ..._system.errors import Failure, explain
 from .. import tenancy
@@ -20,7 +21,6 @@ from .target import OWN_WORK, Target
 if TYPE_CHECKING:
     from .act import Actor
 
-PAUSES = ("unit", "container", "process", "models")
 _LAST_CHANCE = 2.0
 
 

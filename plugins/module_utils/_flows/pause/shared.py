@@ -7,14 +7,12 @@ import copy
 from contextlib import suppress
 
 from ..._probe.model import Snapshot
-from ..._record.lease import Lease, Step
-from ..._system import engines, processes
+from ..._record.lease import Lease, Step, marker_of
+from ..._steps.kinds import PAUSES
+from ..._system import engines
 from ..._system.errors import Failure
 from . import plan
-from .survey import JOB_MARK
 from .target import Target
-
-_PAUSES = ("unit", "container", "process", "models")
 
 
 def needed(
@@ -32,7 +30,7 @@ def needed(
     running = {target.key: target for target in targets}
     found: dict[str, Step] = {}
     for other in others:
-        for step in other.steps(*_PAUSES) if other.same_boot else ():
+        for step in other.steps(*PAUSES) if other.same_boot else ():
             here = any(step["held_bytes"].get(device_id) for device_id in device_ids)
             idle = exclusive and not any(step["held_bytes"].values())
             if step["kind"] == "models":  # if we stop that server, its models are ours to load again
@@ -56,7 +54,7 @@ def held_by_jobs(lease: Lease, seen: Snapshot) -> dict[str, int]:
     marks = {lease.id, *(step["id"] for step in lease.steps("job"))}
     held: dict[str, int] = {}
     for holder in seen.holders:
-        mark, owner = (processes.environment(holder.pid) or {}).get(JOB_MARK), holder.owner
+        mark, owner = marker_of(holder.pid), holder.owner
         if mark is None and owner.engine and owner.name and any(step.get("engine") for step in lease.steps("job")):
             with suppress(Failure):
                 for facts in engines.Engine(owner.engine).inspect(owner.name):

@@ -9,14 +9,12 @@ import re
 from ..._probe.devices import survey
 from ..._probe.model import CPU, Device, Snapshot
 from ..._probe.owners import owner_of
+from ..._record.lease import marker_of
 from ..._servers import recognise
 from ..._system import files, processes
 from ..._system.errors import bad_argument
 from .arguments import AUTO, Entry, Settings
 from .target import OWN_WORK, Server, Target, process_name, process_names
-
-# In the environment of every process of a job.
-JOB_MARK = "GPULEASE_ID"
 
 
 def find(settings: Settings, seen: Snapshot, paused_names: list[list[str]], warnings: list[str]) -> list[Target]:
@@ -140,7 +138,7 @@ def _select(target: Target, settings: Settings) -> None:
         fitting = [e for e in entries if e.value not in others and (e.field != "port" or e.value == str(_port(server)))]
         server.entry = next((entry for entry in fitting if entry.key or entry.health_url), None)
     target.named = any(entry.value not in recognise.KINDS for entry in entries)
-    if any(JOB_MARK in (processes.environment(server.pid) or ()) for server in target.servers):
+    if any(marker_of(server.pid) is not None for server in target.servers):
         target.excluded = OWN_WORK
     elif settings.protect and protected(target, settings.protect):
         target.excluded = "it is protected"
