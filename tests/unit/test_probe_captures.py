@@ -149,7 +149,7 @@ def test_inspect(path, expected):
     (inspected,) = json.loads(path.read_text())
     container = attachments.describe(Engine("docker"), inspected, [])
     request = attachments.requested(inspected)
-    assert expected.startswith(f"id={container.id[:12]}; pid={container.pid}; Privileged={request.privileged};")
+    assert expected.startswith(f"id={container.id[:12]}; pid={container.pid};")
     assert not request.paths and not request.names
 
 

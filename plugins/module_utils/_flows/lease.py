@@ -53,7 +53,7 @@ def run(call: Call) -> None:
 
 def _acquire(call: Call, held: Tenancy, wish: Wish | None, idle_timeout: float | None, ttl: float | None) -> None:
     existing, job_key = held.lease, call.params["job"] or None
-    running = _running_job(existing) if existing else None
+    running = job.current(existing) if existing else None
     device_ids = _choose(held, wish)
     guest = bool(existing) and not held.token
     if existing and guest and job_key:
@@ -106,10 +106,6 @@ def _choose(held: Tenancy, wish: Wish | None) -> list[str]:
     seen = snapshot(held.wanted_devices())
     taken = {**pick.mounted(seen), **{key: f"the lease {lease.name!r}" for key, lease in held.claims().items()}}
     return [device.id for device in pick.choose(wish, seen, taken, pick.pausable)]
-
-
-def _running_job(lease: Lease) -> dict[str, Any] | None:
-    return next((step for step in lease.steps("job") if job.view(lease, step)["running"]), None)
 
 
 def _take_over(lease: Lease) -> None:

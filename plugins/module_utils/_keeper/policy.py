@@ -19,9 +19,7 @@ def live(lease: Lease, step: Step, now: float) -> bool:
     if step["kind"] == "recorder" and now < step["started"] + daemons.START_TIMEOUT:
         # Nobody waits for a borrow's recorder, so it may not hold its lock yet.
         return daemons.running(lease.folder, daemon) or not files.read_slot(lease.path(f"{daemon}.json")).get("sampled")
-    # Nobody waits for a recorder to start. Its lock file is empty until it has.
-    launched = lease.same_boot and step["kind"] in RECORDERS and now < step["started"] + daemons.START_TIMEOUT
-    return (launched and not files.read_bytes(lease.path(f"{daemon}.lock"))) or daemons.running(lease.folder, daemon)
+    return daemons.running(lease.folder, daemon)
 
 
 def spent(lease: Lease, now: float) -> list[Step]:

@@ -20,11 +20,10 @@ _VENDORS = {"nvidia": "nvidia", "amd": "amd", "ascend": "ascend", "huawei": "asc
 
 
 class Request(NamedTuple):
-    """What a container asks for."""
+    """What a container asks for. A privileged one can reach every device, which does not make it a user of any."""
 
     paths: list[str]  # on the host: nodes, or folders of them
     names: list[tuple[str | None, str]]  # a vendor (None: any GPU) and `all`, a number, a range or a UUID
-    privileged: bool  # it can reach every device, which does not make it a user of any
 
 
 class Container(NamedTuple):
@@ -70,7 +69,7 @@ def requested(inspected: object) -> Request:
         names += [(_VENDORS[cdi[1]], cdi[2])] if cdi[1] in _VENDORS else []
     paths = [text.rstrip("/") for text in texts if text.startswith("/dev/")]
     chosen = [(vendor, name.strip()) for vendor, name in names if name.strip() not in ("", "none", "void")]
-    return Request(paths, chosen, _part(host, "Privileged") is True)
+    return Request(paths, chosen)
 
 
 def attached(inspected: object, devices: list[Device]) -> list[str]:

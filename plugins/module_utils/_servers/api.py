@@ -120,10 +120,10 @@ class Api:
     # Acts.
 
     def unload(self, models: list[Model], unified: bool, timeout: float) -> None:
-        raise NotImplementedError
+        raise Trouble("has no call to unload a model")
 
     def load(self, model: Model, timeout: float) -> None:
-        raise NotImplementedError
+        raise Trouble("has no call to load a model")
 
     def resume(self, models: list[Model], unified: bool, timeout: float) -> None:
         """Undo `unload`, in the same process."""

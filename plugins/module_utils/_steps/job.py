@@ -44,9 +44,11 @@ def start(lease: Lease, step: Step, spec: dict[str, Any], code_folder: str) -> N
     lease.mark("job_started")
     lease.save_if_possible()
     daemons.launch(lease, f"gpulease-job-{job_id}.service", daemons.command(lease, code_folder, "runner", job_id))
-    if not clock.wait_for(
-        lambda: _status(lease.folder, job_id).get("started_time"), daemons.START_TIMEOUT, slowest=0.01
-    ):
+
+    def started() -> bool:
+        return bool(_status(lease.folder, job_id).get("started_time"))
+
+    if not clock.wait_for(started, daemons.START_TIMEOUT, slowest=0.01):
         raise Failure("keeper_failed", f"The job's runner did not start within {daemons.START_TIMEOUT:g}s.")
 
 
@@ -86,6 +88,11 @@ def state(folder: str, job_id: str) -> dict[str, Any]:
 
 def view(lease: Lease, step: Step) -> dict[str, Any]:
     return {**state(lease.folder, step["id"]), "name": step["label"]}
+
+
+def current(lease: Lease) -> Step | None:
+    """The lease's job, while it runs."""
+    return next((step for step in lease.steps("job") if state(lease.folder, step["id"])["running"]), None)
 
 
 def undo(lease: Lease, step: Step) -> None:

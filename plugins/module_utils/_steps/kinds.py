@@ -36,9 +36,6 @@ class Kind(Protocol):
     def tend(self, lease: Lease, step: Step) -> None:
         """Keep the step in force. Called under the lock, in a short-lived child of the keeper."""
 
-    def view(self, lease: Lease, step: Step) -> dict[str, Any]:
-        """Only WORK and RECORDERS: the step's state for people, with `running`, and nothing secret."""
-
 
 def handler(kind: str) -> Kind:
     if kind not in WORK + SERVICES + RECORDERS:

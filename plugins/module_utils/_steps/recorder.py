@@ -162,8 +162,6 @@ def view(lease: Lease, step: Step) -> dict[str, Any]:
     starting = not now.get("sampled") and not now.get("error") and clock.now() < step["started"] + daemons.START_TIMEOUT
     return {
         "running": lease.same_boot and (daemons.running(lease.folder, daemon_of(step)) or starting),
-        "path": step["path"],
-        "interval_seconds": step["interval"],
         "expires_at": None if step["expires"] is None else clock.stamp(step["expires"]),
         "problem": now.get("error"),
     }

@@ -10,8 +10,13 @@ from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.plan im
     UNLOAD,
     Offer,
     choose,
-    cost,
 )
+
+
+def cost(offers):
+    """Lower is gentler: how many there are of each rank, from the costliest down, and then their size."""
+    counts = [sum(offer.rank == rank for offer in offers) for rank in range(2 * PROCESS + 1, -1, -1)]
+    return [*counts, sum(offer.size for offer in offers)]
 
 
 def enough(offers, short):

@@ -80,7 +80,7 @@ def _start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str
         return digest == terms.digest(job_id, job, runtime, device_ids)
 
     with enter(call, must_be_open=False) as held:
-        current = _current(call, held.lease)
+        current = _settled_job(call, held.lease)
         if current and same(current["id"], current["digest"]):
             call.result["attached"] = True
             call.summary.append(f"Job {current['label']} is running already.")
@@ -109,14 +109,15 @@ def _start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str
         return _launch(call, held, lease, job, runtime, devices)
 
 
-def _current(call: Call, lease: Lease | None) -> Step | None:
+def _settled_job(call: Call, lease: Lease | None) -> Step | None:
+    """The open lease's running job, once those that have ended are cleaned up."""
     if lease is None or lease.closing or not lease.steps("job"):
         return None
     if not call.check_mode:
         from ..._keeper.release import settle
 
         settle(lease)
-    return next((step for step in lease.steps("job") if job_step.view(lease, step)["running"]), None)
+    return job_step.current(lease)
 
 
 def _unseen(held: Tenancy, same: Callable[[str, str], bool]) -> str | None:

@@ -26,11 +26,6 @@ class Offer(NamedTuple):
         return sum(self.frees.values())
 
 
-def cost(offers: Sequence[Offer]) -> tuple[int, ...]:
-    """Lower is gentler. Any number on a lower rung beat one on a higher, idle ones beat a busy one, then size."""
-    return (*(sum(offer.rank == rank for offer in offers) for rank in range(2 * PROCESS + 1, -1, -1)), _size(offers))
-
-
 def in_order(offers: Sequence[Offer]) -> list[Offer]:
     """The gentlest first, and among equals the largest, which may turn out to be enough."""
     return sorted(offers, key=lambda offer: (offer.rank, -offer.size, offer.name))
@@ -43,8 +38,9 @@ def choose(offers: Sequence[Offer], short: Mapping[str, int]) -> list[Offer] | N
     # Deciding the costliest first cuts the search soonest.
     useful.sort(key=lambda offer: -offer.rank)
     gives = [[offer.frees.get(device, 0) for device in devices] for offer in useful]
-    base, unit = len(useful) + 1, _size(useful) + 1
-    prices = [unit * base**offer.rank + offer.size for offer in useful]  # their sums order as `cost` does
+    base, unit = len(useful) + 1, sum(offer.size for offer in useful) + 1
+    # Any number on a lower rung cost less than one on a higher, and idle ones less than a busy one. Then size decides.
+    prices = [unit * base**offer.rank + offer.size for offer in useful]
     rest = [[0] * len(devices)]  # rest[n]: what the offers from n on free together
     for amounts in reversed(gives):
         rest.append([a + b for a, b in zip(amounts, rest[-1])])
@@ -80,7 +76,3 @@ def _sparing(offers: Sequence[Offer], gives: list[list[int]], spare: list[int]) 
         else:
             kept.append(at)
     return kept
-
-
-def _size(offers: Sequence[Offer]) -> int:
-    return sum(offer.size for offer in offers)
