@@ -10,7 +10,7 @@ from typing import Any
 from .._probe.model import Holder, Snapshot
 from .._probe.snapshot import snapshot
 from .._record import joblog, views
-from .._record.lease import Lease, marker_of
+from .._record.lease import GUEST, Lease, marker_of
 from .._record.store import Store, visible_stores
 from .._steps import hold, job
 from .._system import processes
@@ -47,8 +47,9 @@ def run(call: Call) -> None:
 def _wanted(call: Call) -> object:
     if call.params["devices"] is not None:
         return call.params["devices"]
-    token = call.params["token"]
-    return next((lease["devices"] for lease in call.result["leases"] if token and token.startswith(lease["id"])), "all")
+    lease_id = (call.params["token"] or "").removesuffix(GUEST)
+    readable = (lease for lease in call.result["leases"] if lease["state"] != "unreadable")
+    return next((lease["devices"] for lease in readable if lease["id"] == lease_id), "all")
 
 
 def _read_store(call: Call, store: Store, work: dict[str, dict[str, Any]]) -> list[str]:
