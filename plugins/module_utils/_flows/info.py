@@ -26,7 +26,7 @@ def run(call: Call) -> None:
     call.result.update(devices=[], holders=[], leases=[], receipts=[], complete=False, gaps=[])
     lines: list[str] = []
     work: dict[str, dict[str, Any]] = {}
-    for store in visible_stores(call.params["state_dir"] or None):
+    for store in visible_stores(call.params["state_dir"]):
         lines += _read_store(call, store, work)
     try:
         seen = snapshot(_wanted(call))

@@ -151,10 +151,7 @@ def _stop(call: Call, held: tenancy.Tenancy) -> Step | None:
     """Returns the last run, which may have ended by itself long ago."""
     if held.lease:
         _end(call, held.lease, _ours(held.lease))
-    if held.token:
-        folders = list(filter(None, [held.folder_of_token()]))
-    else:
-        folders = [path for path in held.store.folders() if os.path.basename(path).rpartition(".")[0] == held.name]
+    folders = filter(None, [held.folder_of_token()]) if held.token else held.store.folders_named(held.name)
     runs = [found for folder in folders for found in recorder.runs(folder) if not found["borrow"]]
     return max(runs, key=lambda found: found["started_time"], default=None)
 

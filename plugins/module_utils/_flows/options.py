@@ -98,6 +98,14 @@ def blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
+def token(params: dict[str, Any], check_mode: bool) -> str | None:
+    """In check mode nothing is acquired, so the token that a role passes on is empty."""
+    given: str | None = params["token"]
+    if given == "" and not check_mode:
+        raise bad_argument("token", "it is empty. Pass the token that gpu_lease returned, or leave it out.")
+    return given
+
+
 def size(params: dict[str, Any], option: str) -> Size | None:
     return None if blank(params[option]) else parse_size(params[option], option)
 

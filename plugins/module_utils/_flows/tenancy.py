@@ -13,7 +13,7 @@ from .._record import daemons
 from .._record.lease import GUEST, Lease
 from .._record.store import Store
 from .._system import clock
-from .._system.errors import Failure, bad_argument
+from .._system.errors import Failure
 from .._system.text import listed
 from . import options
 
@@ -28,11 +28,9 @@ class Tenancy:
 
     def __init__(self, call: Call) -> None:
         self.call = call
-        self.store = Store.locate(call.params["state_dir"] or None)
+        self.store = Store.locate(call.params["state_dir"])
         self.name = options.name(call.params["lease"], "lease")
-        self.token: str | None = call.params["token"]
-        if self.token == "" and not call.check_mode:
-            raise bad_argument("token", "it is empty. Pass the token that gpu_lease returned, or leave it out.")
+        self.token = options.token(call.params, call.check_mode)
         self.lease: Lease | None = None  # ours, once it is held
         self.others: list[Lease] = []
         self.unreadable: list[Failure] = []
@@ -118,8 +116,7 @@ class Tenancy:
 
     def latest_folder(self) -> str | None:
         """Of the last lease with our name."""
-        named = [path for path in self.store.folders() if os.path.basename(path).rpartition(".")[0] == self.name]
-        return max(named, key=os.path.getmtime, default=None)
+        return max(self.store.folders_named(self.name), key=os.path.getmtime, default=None)
 
     def release(self, lease: Lease, why: str) -> dict[str, Any]:
         from .._keeper.release import release

@@ -29,7 +29,7 @@ def run(call: Call) -> None:
     call.result["runs"] = []
     leases: dict[str, dict[str, Any]] = {}
     if options.blank(params["path"]):
-        leases = _leases(Store.locate(params["state_dir"] or None))
+        leases = _leases(Store.locate(params["state_dir"]))
         chosen = _recorded(leases, params)[-params["last"] :]
     else:
         chosen = [({"usage_path": path, "path": path}, {}) for path in _files(options.text(params["path"], "path"))]

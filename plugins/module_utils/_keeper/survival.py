@@ -20,8 +20,8 @@ def choose_launcher(warnings: list[str]) -> str:
         return "system"
     user = processes.user_name(uid)
     fix = f"To fix that, run once on the host: loginctl enable-linger {user}"
-    has_manager = os.path.exists(f"/run/user/{uid}/systemd/private")
-    if has_manager and os.path.exists(f"/var/lib/systemd/linger/{user}"):
+    has_manager = systemd.has_manager(uid)
+    if has_manager and systemd.lingers(user):
         return "user"
     cgroups = files.read_text("/proc/self/cgroup") or ""
     if has_manager and f"/user@{uid}.service/" in cgroups:
@@ -50,10 +50,8 @@ def trigger_paths(lease_id: str) -> list[str]:
         return []
     folder, target = "/etc/systemd/system", "multi-user.target"
     if os.geteuid():
-        folder, target = (
-            os.path.expanduser(f"~{processes.user_name(os.geteuid())}/.config/systemd/user"),
-            "default.target",
-        )
+        folder = os.path.expanduser(f"~{processes.user_name(os.geteuid())}/.config/systemd/user")
+        target = "default.target"
     unit = f"gpulease-boot-{lease_id}.service"
     return [os.path.join(folder, unit), os.path.join(folder, f"{target}.wants", unit)]
 

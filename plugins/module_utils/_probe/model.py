@@ -83,6 +83,11 @@ class Owner(NamedTuple):
     unit: str | None = None  # the service around a container, such as a quadlet
     part: str | None = None  # the pod's container, or the job's step
 
+    @property
+    def service(self) -> str | None:
+        """The systemd unit that it is, or that is around its container."""
+        return self.name if self.kind.endswith("_unit") else self.unit
+
 
 class Holder(NamedTuple):
     pid: int

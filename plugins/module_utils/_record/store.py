@@ -28,6 +28,11 @@ def machine_id() -> str:
     return files.read_text("/etc/machine-id") or ""
 
 
+def host_name() -> str:
+    """As part of a file's name."""
+    return "".join(c if c.isalnum() or c in "-." else "_" for c in os.uname().nodename)
+
+
 def default_base(uid: int) -> str:
     import pwd
 
@@ -54,11 +59,11 @@ class Store:
         """Each machine has its own subfolder, since hosts can share a home, and clones a machine id."""
         import zlib
 
-        if state_dir is not None and not os.path.isabs(state_dir):
+        if state_dir and not os.path.isabs(state_dir):
             raise bad_argument("state_dir", f"{state_dir!r} is not an absolute path (~ and $ are not expanded).")
         base = state_dir or default_base(os.geteuid() if owner is None else owner)
-        host = "".join(c if c.isalnum() or c in "-." else "_" for c in os.uname().nodename)
-        return cls(os.path.join(os.path.realpath(base), f"{host}-{zlib.crc32(machine_id().encode()):08x}"), owner)
+        machine = f"{host_name()}-{zlib.crc32(machine_id().encode()):08x}"
+        return cls(os.path.join(os.path.realpath(base), machine), owner)
 
     @classmethod
     def around(cls, lease_folder: str) -> Store:
@@ -71,6 +76,9 @@ class Store:
         """Of open and of finished leases."""
         parent = os.path.join(self.folder, "leases")
         return [os.path.join(parent, name) for name in files.list_folder(parent)]
+
+    def folders_named(self, name: str) -> list[str]:
+        return [folder for folder in self.folders() if os.path.basename(folder).rpartition(".")[0] == name]
 
     def scan(self) -> tuple[list[Lease], list[Unreadable]]:
         leases, unreadable = [], []
@@ -131,8 +139,8 @@ def visible_stores(state_dir: str | None) -> list[Store]:
 
     stores = [Store.locate(state_dir)]
     if os.geteuid() == 0:
-        others = (Store.locate(owner=uid) for uid in sorted({account.pw_uid for account in pwd.getpwall()} - {0}))
-        stores += [
-            store for store in others if os.path.isdir(store.folder) and os.stat(store.folder).st_uid == store.owner
-        ]
+        for uid in sorted({account.pw_uid for account in pwd.getpwall()} - {0}):
+            store = Store.locate(owner=uid)
+            if os.path.isdir(store.folder) and os.stat(store.folder).st_uid == uid:
+                stores.append(store)
     return stores

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._record import daemons
 from .._record.lease import Lease, Step, unwritable
+from .._record.store import host_name
 from .._system import clock, files, processes
 from .._system.errors import Failure
 
@@ -39,8 +40,7 @@ def start(
 ) -> Step:
     """Write the step and launch its daemon, without waiting for it. The caller must import `_keeper.recorder`."""
     run = os.urandom(4).hex()
-    host = "".join(c if c.isalnum() or c in "-." else "_" for c in os.uname().nodename)
-    name = f"gpu_usage_{host}_{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}_{run}.csv"
+    name = f"gpu_usage_{host_name()}_{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}_{run}.csv"
     # A dmon file has no memory or power, so the figures come from a CSV that stays with the lease.
     usage_path = os.path.join(dest if dest and not dmon_name else lease.folder, name)
     step = {

@@ -65,7 +65,7 @@ def _run(manager: Manager, unit: str, made_from: dict[str, Any], by_name: bool) 
     environment = made_from["environment"]
     # By name, systemd-run takes each value from its own environment, which keeps secrets out of its arguments.
     hidden = {name: value for name, value in environment.items() if by_name and not re.fullmatch(_STEERING, name)}
-    argv = ["systemd-run", _scope(manager), "--no-ask-password", "--quiet", "--no-block", f"--unit={unit}"]
+    argv = ["systemd-run", manager.scope, "--no-ask-password", "--quiet", "--no-block", f"--unit={unit}"]
     argv += [f"--property={setting}" for setting in made_from["settings"]]
     argv += [f"--setenv={name}" if name in hidden else f"--setenv={name}={environment[name]}" for name in environment]
     env = {**commands.clean_environment(manager.uid), **hidden}
@@ -82,13 +82,9 @@ def _read(fragment: str, owner: int) -> str:
 
 def _properties(manager: Manager, unit: str, names: list[str]) -> list[Any]:
     path = "/org/freedesktop/systemd1/unit/" + re.sub(r"^\d|[^A-Za-z0-9]", lambda match: f"_{ord(match[0]):02x}", unit)
-    argv = ["busctl", _scope(manager), "--json=short", "get-property", "org.freedesktop.systemd1", path]
+    argv = ["busctl", manager.scope, "--json=short", "get-property", "org.freedesktop.systemd1", path]
     output = commands.run([*argv, "org.freedesktop.systemd1.Service", *names], uid=manager.uid)
     return [json.loads(line)["data"] for line in output.require("blocked", f"cannot read {unit}").split("\n") if line]
-
-
-def _scope(manager: Manager) -> str:
-    return "--system" if manager.uid is None else "--user"
 
 
 def _quote(word: str) -> str:

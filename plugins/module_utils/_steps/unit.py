@@ -10,7 +10,7 @@ from typing import Any
 from .._record.lease import Lease, Step
 from .._system import clock, files, processes
 from .._system.errors import Failure
-from .._system.systemd import Manager
+from .._system.systemd import Manager, lingers
 from .._system.text import listed
 from . import unit_graph
 
@@ -89,7 +89,7 @@ def _verify(lease: Lease, step: Step, complaint: str | None) -> None:
 
 
 def _logged_out(uid: int | None) -> bool:
-    if uid in (None, os.geteuid()) or os.path.exists(f"/var/lib/systemd/linger/{processes.user_name(uid or 0)}"):
+    if uid in (None, os.geteuid()) or lingers(processes.user_name(uid or 0)):
         return False
     return Manager().show(f"user@{uid}.service", "ActiveState")["ActiveState"] in _DOWN
 

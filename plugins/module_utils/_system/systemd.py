@@ -14,10 +14,22 @@ def booted() -> bool:
     return os.path.isdir("/run/systemd/system")
 
 
+def has_manager(uid: int) -> bool:
+    return os.path.exists(f"/run/user/{uid}/systemd/private")
+
+
+def lingers(user: str) -> bool:
+    return os.path.exists(f"/var/lib/systemd/linger/{user}")
+
+
 class Manager(NamedTuple):
     """The system's manager, or with `uid` that user's. Root can reach any user's."""
 
     uid: int | None = None
+
+    @property
+    def scope(self) -> str:
+        return "--system" if self.uid is None else "--user"
 
     def systemctl(self, *args: str, timeout: float = 30) -> Output:
         return self._run("systemctl", args, timeout)
@@ -35,8 +47,7 @@ class Manager(NamedTuple):
         return self._run("systemd-run", [*options, "--", *(word.replace("$", "$$") for word in argv)], 30)
 
     def _run(self, program: str, args: Sequence[str], timeout: float) -> Output:
-        scope = "--system" if self.uid is None else "--user"
-        argv = [program, scope, "--no-ask-password", *args]
+        argv = [program, self.scope, "--no-ask-password", *args]
         return run(argv, timeout=timeout, uid=self.uid, tied=args[0] in ("stop", "kill"))
 
 

@@ -47,9 +47,7 @@ def _pattern(item: object, option: str) -> str:
 
 
 def own_lease(params: dict[str, Any], store: Store, check_mode: bool) -> Lease | None:
-    name, token = options.name(params["lease"], "lease"), params["token"]
-    if token == "" and not check_mode:
-        raise bad_argument("token", "it is empty. Pass the token that gpu_lease returned, or leave it out.")
+    name, token = options.name(params["lease"], "lease"), options.token(params, check_mode)
     leases = [lease for lease in store.leases() if not lease.closing]
     if not token:
         return next((lease for lease in leases if lease.name == name), None)

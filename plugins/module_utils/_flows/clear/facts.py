@@ -34,7 +34,7 @@ def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Poli
     seen = seen._replace(holders=holders)
     pids = {holder.pid for holder in here}
     owners = {holder.owner for holder in seen.holders if holder.pid in pids}
-    units = {(owner.uid, owner.name if owner.kind.endswith("_unit") else owner.unit) for owner in owners}
+    units = {(owner.uid, owner.service) for owner in owners}
     # A step is written before its work starts, so records that are read after the processes cover them all.
     markers, claims = _leases(stores, ours)
     unknown = {process.marker for process in table.values()} | {found.label for found in containers.values()}

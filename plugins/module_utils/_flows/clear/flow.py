@@ -57,7 +57,7 @@ class _Clearing:
         params = call.params
         self.call, self.policy = call, read_policy(params)
         self.grace, self.timeout = options.duration(params, "grace"), options.duration(params, "timeout")
-        self.stores = visible_stores(params["state_dir"] or None)
+        self.stores = visible_stores(params["state_dir"])
         self.lease = own_lease(params, self.stores[0], call.check_mode)
         default = self.lease.devices if self.lease else selection.ALL
         self.wanted: object = default if params["devices"] is None else params["devices"]
@@ -168,7 +168,7 @@ class _Clearing:
         found: list[processes.Identity | None] = []
         for verdict in due:
             holder = verdict.holder
-            if holder and verdict.reason == "target" and (holder.owner.unit or holder.owner.kind.endswith("_unit")):
+            if holder and verdict.reason == "target" and holder.owner.service:
                 found.append(None)
             if holder and not verdict.whole and not self.facts.table[holder.pid].half_dead:
                 for member in line_of(holder.pid, self.facts.table)[1:]:

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from ..._probe.attachments import exclusive
 from ..._probe.model import Holder
 from .lineage import AGENTS, Process
 from .rules import Rules, names
@@ -91,7 +92,7 @@ class _Planner(Rules):
 
     def mounts(self, verdicts: list[Verdict]) -> list[Verdict]:
         """Containers that claim an Ascend chip without using it. They hold no memory, so only `targets` ends them."""
-        chips = {device.id for device in self.facts.seen.devices if device.vendor == "ascend"}
+        chips = {device.id for device in exclusive(self.facts.seen.devices)}
         settled = [v.container for v in verdicts if v.whole or v.protected or v.reason == "spans"]
         busy = {holder.owner.name for holder in self.elsewhere}
         found = []

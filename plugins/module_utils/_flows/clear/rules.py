@@ -47,7 +47,7 @@ class Rules:
             return Verdict(holder, False, "unmatched", "the driver lists it, but no process here matches it")
         line, owner, policy = self.lines[holder.pid], holder.owner, self.policy
         container = self.facts.containers.get(owner.name or "")
-        unit = owner.name if owner.kind.endswith("_unit") else owner.unit
+        unit = owner.service
 
         def spare(reason: str, why: str) -> Verdict:
             claim = self.claim_on(holder, line, container)

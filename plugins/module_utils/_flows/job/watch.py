@@ -135,7 +135,7 @@ def _with_log(message: str, call: Call) -> str:
 def _folder(call: Call, job_id: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{1,32}", job_id):
         raise bad_argument("job_id", f"{job_id!r} is not an id that this module returned.")
-    for folder in Store.locate(call.params["state_dir"] or None).folders():
+    for folder in Store.locate(call.params["state_dir"]).folders():
         if os.path.exists(job.path(folder, job_id, "status")):
             return folder
     raise Failure("lease_lost", f"No lease or receipt of this account has the job {job_id}.")

@@ -238,7 +238,7 @@ class Pause:
         offered = [target for target in self.targets if target.way]
         most = {key: room.get(key, 0) + sum(target.held.get(key, 0) for target in offered) for key in self.need}
         left = [target for target in self.targets if target not in offered and not target.done]
-        self.call.result["left"] = [{**target.view(self.ids), "why": target.why_left(self.ids)} for target in left]
+        self.call.result["left"] = [target.left_view(self.ids) for target in left]
         whys = {pid: target.why_left(self.ids) for target in left for pid in target.pids}
         counted = {pid for target in offered for pid in target.pids}
         return report.too_little(self.seen, self.need, most, counted, whys, outcome)
@@ -255,7 +255,7 @@ class Pause:
             call.summary.append("Nothing needs to be paused.")
         left = [target for target in self.targets if target.key not in paused or self._back(target, steps)]
         for target in left:
-            call.result["left"].append({**target.view(self.ids), "why": target.why_left(self.ids)})
+            call.result["left"].append(target.left_view(self.ids))
             call.summary.append(report.left_line(call.result["left"][-1]))
             if target.why and not target.way and not target.spare:
                 call.warnings.append(call.summary[-1])

@@ -11,7 +11,7 @@ from ..._probe.model import Snapshot
 from ..._probe.owners import owner_of
 from ..._servers import recognise
 from ..._steps import unit_graph
-from ..._system import processes, systemd
+from ..._system import files, processes, systemd
 from ..._system.errors import Failure
 from ..._system.systemd import Manager
 from .arguments import Entry
@@ -30,7 +30,7 @@ def add_unit(owners: Owners, entry: Entry, seen: Snapshot) -> bool:
     users = [holder.owner.uid for holder in seen.holders if holder.owner.name == name]
     exists = False
     for uid in [entry.uid or None] if entry.uid is not None else dict.fromkeys([*users, *_managers()]):
-        if uid is not None and (os.geteuid() not in (0, uid) or not _has_manager(uid)):
+        if uid is not None and (os.geteuid() not in (0, uid) or not systemd.has_manager(uid)):
             continue
         facts = owners.facts(uid, name)
         exists |= facts["LoadState"] != "not-found"
@@ -101,10 +101,6 @@ def add_dormant(owners: Owners) -> None:
 def _managers() -> list[int | None]:
     """This account's first. Root also has every user's that runs."""
     if os.geteuid():
-        return [uid for uid in (os.geteuid(), None) if uid is None or _has_manager(uid)]
-    users = (int(name) for name in os.listdir("/run/user") if name.isdecimal()) if os.path.isdir("/run/user") else ()
-    return [None, *(uid for uid in sorted(users) if uid and _has_manager(uid))]
-
-
-def _has_manager(uid: int) -> bool:
-    return os.path.exists(f"/run/user/{uid}/systemd/private")
+        return [uid for uid in (os.geteuid(), None) if uid is None or systemd.has_manager(uid)]
+    users = (int(name) for name in files.list_folder("/run/user") if name.isdecimal())
+    return [None, *(uid for uid in sorted(users) if uid and systemd.has_manager(uid))]

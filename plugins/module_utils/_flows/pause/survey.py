@@ -14,7 +14,7 @@ from ..._servers import recognise
 from ..._system import files, processes
 from ..._system.errors import bad_argument
 from .arguments import AUTO, Entry, Settings
-from .target import OWN_WORK, Server, Target, process_name, process_names
+from .target import OWN_WORK, Server, Target, process_name, process_names, unit_names
 
 
 def find(settings: Settings, seen: Snapshot, paused_names: list[list[str]], warnings: list[str]) -> list[Target]:
@@ -150,7 +150,7 @@ def protected(target: Target, protect: list[Entry]) -> bool:
     """Protecting a worker, or the unit that merely launched it, protects the server too."""
     inside = {name for pid in target.pids for name in (f"label:{process_name(pid)}", *process_names(pid))}
     around = {owner_of(server.pid).name or "" for server in target.servers}
-    inside |= {f"unit:{unit}" for name in around if name for unit in (name, name.removesuffix(".service"))}
+    inside |= {name for unit in around if unit for name in unit_names(unit)}
     return any(entry.matches(_callable(target, entry) | inside) for entry in protect)
 
 

@@ -99,6 +99,9 @@ class Target:
             "held_bytes": None if self.unknown else self.held_on(device_ids),
         }
 
+    def left_view(self, device_ids: list[str]) -> dict[str, Any]:
+        return {**self.view(device_ids), "why": self.why_left(device_ids)}
+
 
 def process_name(pid: int) -> str:
     """Its program or script."""
