@@ -109,9 +109,8 @@ def _lease_lines(view: dict[str, Any]) -> list[str]:
         elif step["state"] and step["kind"] != "watch":
             lines.append(f"{step['name']} is {step['state']}.")
     if not view["keeper_running"]:
-        lines.append(
-            "Its keeper is not running. The next changing call starts it; the restore playbook ends the lease."
-        )
+        advice = "The next changing call starts it; the restore playbook ends the lease."
+        lines.append(f"Its keeper is not running. {advice}")
     head = f"Lease {view['name']} of {view['owner']} on {listed(view['devices'])} is {view['state']}."
     return [head, *(f"  {line}" for line in lines)]
 

@@ -78,20 +78,18 @@ class Tenancy:
 
     def require_unclaimed(self, device_ids: list[str]) -> None:
         claims = self.claims()
-        for device in device_ids:
-            if device in claims:
-                other = claims[device].name
-                advice = (
-                    f"Wait for it, choose other devices, use the lease name {other!r}, or run the restore playbook."
-                )
-                raise Failure("busy", f"The lease {other!r} has device {device}. {advice}")
+        if device := next((one for one in device_ids if one in claims), None):
+            other = claims[device].name
+            advice = f"Wait for it, choose other devices, use the lease name {other!r}, or run the restore playbook."
+            raise Failure("busy", f"The lease {other!r} has device {device}. {advice}")
 
     def acquire(self, device_ids: list[str], **settings: Any) -> Lease:
         """Our lease, covering these devices, with its keeper running. Call it after all checks, just before acting.
 
         `settings` are fields of a new record. Without them the lease is `implicit`: it ends with its last step.
         """
-        if self.lease.data["exclusive"] if self.lease else settings.get("exclusive", True):
+        exclusive = self.lease.data["exclusive"] if self.lease else settings.get("exclusive", True)
+        if exclusive:
             self.require_unclaimed(device_ids)
         if self.lease:
             added = [device for device in device_ids if device not in self.lease.devices]

@@ -57,9 +57,8 @@ class Worker:
         self.identity = None
         try:
             env = {**goal["env"], hold.SOURCE: source}
-            self.identity = processes.identify(
-                os.posix_spawn(goal["argv"][0], goal["argv"], env, file_actions=plumbing)
-            )
+            pid = os.posix_spawn(goal["argv"][0], goal["argv"], env, file_actions=plumbing)
+            self.identity = processes.identify(pid)
         except OSError as error:
             self.last_words = str(error).encode(errors="replace")
         os.close(their_input)
@@ -142,9 +141,8 @@ class Holder:
 
     def _deadline(self, lease: Lease, step: Step) -> float | None:
         """The clock of an `after_job` hold stands during a job. The keeper restarts it, but may be dead."""
-        if step["expires"] is not None or any(
-            daemons.running(self.folder, f"job-{s['id']}") for s in lease.steps("job")
-        ):
+        runners = (f"job-{job['id']}" for job in lease.steps("job"))
+        if step["expires"] is not None or any(daemons.running(self.folder, runner) for runner in runners):
             self.jobless_since = None
             return step["expires"]  # type: ignore[no-any-return]
         self.jobless_since = self.jobless_since or clock.now()

@@ -108,9 +108,8 @@ class Runner:
                 if clock.now() >= heard + patience:
                     return "disconnect"
             timeout = None if max_time is None and patience is None else 0.5
-            if select.select([self.signals], [], [], timeout)[0] and set(os.read(self.signals, 4096)) - {
-                signal.SIGCHLD
-            }:
+            signalled = select.select([self.signals], [], [], timeout)[0]
+            if signalled and set(os.read(self.signals, 4096)) - {signal.SIGCHLD}:
                 return None if self._reap() else "request"
         return None
 

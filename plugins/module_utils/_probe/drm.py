@@ -40,9 +40,8 @@ def cards(*drivers: str) -> list[Card]:
             facts = dict(line.partition("=")[::2] for line in (read_text(f"{folder}/uevent") or "").split("\n"))
             if facts.get("DRIVER") in drivers and "PCI_SLOT_NAME" in facts:
                 render = tuple(f"/dev/dri/{node}" for node in list_folder(f"{folder}/drm") if node.startswith("render"))
-                found.append(
-                    Card(facts["PCI_SLOT_NAME"], folder, facts.get("PCI_ID", ""), render, (f"/dev/dri/{name}",))
-                )
+                display = (f"/dev/dri/{name}",)
+                found.append(Card(facts["PCI_SLOT_NAME"], folder, facts.get("PCI_ID", ""), render, display))
     return sorted(found)
 
 

@@ -29,10 +29,8 @@ def connect() -> Reader:
     except (ImportError, OSError) as error:  # no ctypes, or no library
         program = tool()
         if program is None:
-            advice = "Install the driver's utilities."
-            raise Failure(
-                "probe_failed", f"NVIDIA's driver has neither NVML ({error}) nor nvidia-smi. {advice}"
-            ) from None
+            problem = f"NVIDIA's driver has neither NVML ({error}) nor nvidia-smi."
+            raise Failure("probe_failed", f"{problem} Install the driver's utilities.") from None
     from . import nvidia_smi
 
     return nvidia_smi.connect(program)

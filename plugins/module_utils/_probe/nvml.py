@@ -75,9 +75,8 @@ class _Library:
             self.gaps.append(f"This account may not open NVIDIA GPU {index}.")
             return []
         if code:
-            return [
-                _Unit(Device(f"nvidia-{index}", None, "nvidia", "NVIDIA GPU", fault=self.explain(code)), card, card)
-            ]
+            lost = Device(f"nvidia-{index}", None, "nvidia", "NVIDIA GPU", fault=self.explain(code))
+            return [_Unit(lost, card, card)]
         failed = self.call("nvmlDeviceGetPciInfo_v3", card, self.buffer)
         bus = None if failed else self.buffer.raw[36:68].partition(b"\0")[0].decode(errors="replace")
         uuid, name = self.text("nvmlDeviceGetUUID", card), self.text("nvmlDeviceGetName", card)
@@ -91,9 +90,8 @@ class _Library:
             if not self.call("nvmlDeviceGetMigDeviceHandleByIndex", card, slot, ctypes.byref(handle)):
                 uuid, name = self.text("nvmlDeviceGetUUID", handle), self.text("nvmlDeviceGetName", handle)
                 numbers = (self.number(f"nvmlDeviceGet{kind}InstanceId", handle) for kind in ("Gpu", "Compute"))
-                units.append(
-                    _Unit(nvidia_devices.instance(device, uuid, name, *numbers), handle, card, not units, True)
-                )
+                instance = nvidia_devices.instance(device, uuid, name, *numbers)
+                units.append(_Unit(instance, handle, card, first=not units, divided=True))
         return units or [_Unit(device, card, card, divided=True)]
 
     def read(self, with_uses: bool) -> Reading:

@@ -31,10 +31,8 @@ def owner_of(pid: int) -> Owner:
 
 def _under_conmon(pid: int) -> Owner | None:
     """A podman container has no cgroup of its own on cgroup v1 without root, or with no user session."""
-    for parent in processes.ancestors(pid):
-        if parent.name == "conmon" and (
-            match := re.search(rf" (?:-c|--cid) {_ID}", " ".join(processes.argv(parent.pid)))
-        ):
+    for parent in (one for one in processes.ancestors(pid) if one.name == "conmon"):
+        if match := re.search(rf" (?:-c|--cid) {_ID}", " ".join(processes.argv(parent.pid))):
             return Owner("container", match[1], processes.uid(parent.pid) or None, "podman")
     return None
 

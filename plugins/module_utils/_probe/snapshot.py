@@ -83,9 +83,8 @@ def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[s
         elif pid in listed_by_driver:
             holders[pid] = Holder(pid, None, None, None, memory, frozenset(), PROCESS, False)
     if strangers:
-        gaps.append(
-            f"The driver lists pid {listed(strangers)}, but the process of that number here has no device open."
-        )
+        problem = "the process of that number here has no device open"
+        gaps.append(f"The driver lists pid {listed(strangers)}, but {problem}.")
     if not on_host and read_text("/proc/1/comm") not in ("systemd", "init"):
         gaps.append("This runs in a container, which cannot see the host's processes. Run it on the host.")
     if sight.closed and os.geteuid():

@@ -41,9 +41,8 @@ def read(pid: int) -> dict[str, Any]:
         raise _cannot("it runs with changed privileges")
     if os.geteuid() and not {gid, *groups} <= {os.getegid(), *os.getgroups()}:
         raise _cannot("it has groups that this login lacks")
-    if not sockets.in_our_network(pid) or files.read_link(f"/proc/{pid}/ns/user") != files.read_link(
-        "/proc/self/ns/user"
-    ):
+    same_users = files.read_link(f"/proc/{pid}/ns/user") == files.read_link("/proc/self/ns/user")
+    if not same_users or not sockets.in_our_network(pid):
         raise _cannot("it runs in a sandbox")
     if not _same(f"/proc/{pid}/cwd", folder):
         raise _cannot(f"its folder, {folder.removesuffix(_DELETED)}, is gone")

@@ -3,7 +3,9 @@
 
 from __future__ import annotations
 
-from ..._probe.attachments import exclusive
+from collections.abc import Sequence
+
+from ..._probe.attachments import Container, exclusive
 from ..._probe.model import Holder
 from .lineage import AGENTS, Process
 from .rules import Rules, names
@@ -84,9 +86,8 @@ class _Planner(Rules):
             for agent in (agent for agent in agents if agent.pid not in settled):
                 others = (h for h in self.holders if h.memory and h.pid not in ending and h.pid != agent.pid)
                 if not any(agent in self.lines[other.pid] for other in others):
-                    holder = Holder(
-                        agent.pid, agent.stat.identity(), agent.stat.name, agent.uid, {}, frozenset(), worker.owner
-                    )
+                    who, name = agent.stat.identity(), agent.stat.name
+                    holder = Holder(agent.pid, who, name, agent.uid, {}, frozenset(), worker.owner)
                     found[agent.pid] = Verdict(holder, True, "launcher", "an orphan that starts its workers again")
         return found
 
@@ -102,11 +103,13 @@ class _Planner(Rules):
             verdict = Verdict(None, False, "mounted", "it has the chip mounted", container)
             if container.label in self.facts.markers:
                 verdict = verdict._replace(reason="lease", why="it is work of a lease")
-            elif any(names(pattern, container, None) for pattern in self.policy.protect) or self.protected_inside(
-                container
-            ):
+            elif _named(container, self.policy.protect) or self.protected_inside(container):
                 verdict = verdict._replace(reason="protect", why="it matches protect")
-            elif container.id not in busy and any(names(pattern, container, None) for pattern in self.policy.targets):
+            elif container.id not in busy and _named(container, self.policy.targets):
                 verdict = Verdict(None, True, "target", "it matches targets", container, whole=True)
             found.append(verdict)
         return found
+
+
+def _named(container: Container, patterns: Sequence[str]) -> bool:
+    return any(names(pattern, container, None) for pattern in patterns)

@@ -32,6 +32,7 @@ SPEC: dict[str, dict[str, Any]] = {
 }
 PULL_TIMEOUT = 3 * 3600
 _OWN_SHARED_MEMORY = ("private", "shareable")
+_BUILT_IN_NETWORKS = ("host", "none", "bridge", "private", "slirp4netns", "pasta")
 # Options that would fail only once the servers are paused, or take the container or a device out of the lease.
 _NOT_EXTRA = {
     r"--(detach|rm|restart|replace)|-[it]*d[it]*": "the lease runs and removes the container",
@@ -105,11 +106,7 @@ class Container:
         if self._host.rootless:
             container_flags.require_access(devices)
         network = self.call.params["network"]
-        if (
-            network
-            and network not in ("host", "none", "bridge", "private", "slirp4netns", "pasta")
-            and ":" not in network
-        ):
+        if network and network not in _BUILT_IN_NETWORKS and ":" not in network:
             self._engine.run("network", "inspect", "--", network).require("bad_argument", f"network: {network!r}")
         if self.extra_args:  # the engine reads every option before it prints its help
             self._engine.run("run", *flags, "--help").require("bad_argument", "extra_args")
@@ -151,13 +148,7 @@ class Container:
 
     def launch(self, job_id: str, devices: list[Device]) -> Launch:
         # The runner keeps the log, bounded and without secrets, so the engine keeps none.
-        ours = [
-            "--rm",
-            "--pull=never",
-            "--log-driver=none",
-            f"--name={self.name}",
-            f"--label={LABEL}={job_id}",
-        ]
+        ours = ["--rm", "--pull=never", "--log-driver=none", f"--name={self.name}", f"--label={LABEL}={job_id}"]
         own_pids = not any(word.partition("=")[0] == "--pid" for word in self.extra_args)
         if self._host.has_init and own_pids:  # otherwise podman would refuse to start it
             ours.append("--init")

@@ -129,9 +129,8 @@ def _unseen(held: Tenancy, same: Callable[[str, str], bool]) -> str | None:
         jobs = ((held.store.receipt(folder) if folder else None) or {}).get("jobs", [])
     too_late_to_start = bool(held.token) and (held.lease is None or held.lease.closing)
     for last in jobs[-1:]:
-        if same(last["job_id"], last["digest"]) and (
-            too_late_to_start or not job_step.collected(folder, last["job_id"])
-        ):
+        due = too_late_to_start or not job_step.collected(folder, last["job_id"])
+        if due and same(last["job_id"], last["digest"]):
             return str(last["job_id"])
     return None
 
@@ -180,9 +179,8 @@ def _remove(call: Call) -> None:
         steps = [s for s in steps if (not name or name == s["label"]) and (not job_id or job_id == s["id"])]
         if not held.lease or not steps:
             elsewhere = [other.name for other in held.others if any(s["label"] == name for s in other.steps("job"))]
-            call.summary.append(
-                "There is no such job" + "".join(f" here; see the lease {n!r}" for n in elsewhere) + "."
-            )
+            hints = "".join(f" here; see the lease {other!r}" for other in elsewhere)
+            call.summary.append(f"There is no such job{hints}.")
             return
         call.changed = True
         if call.check_mode:

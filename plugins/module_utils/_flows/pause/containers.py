@@ -85,9 +85,8 @@ def started_by(pids: set[int]) -> set[int]:
     found: set[int] = set()
     for pid in pids:
         argv = processes.argv(pid)
-        name = next(
-            (b if a == "--name" else a[7:] for a, b in zip(argv, argv[1:]) if a.split("=")[0] == "--name"), None
-        )
+        names = (b if a == "--name" else a[7:] for a, b in zip(argv, argv[1:]) if a.split("=")[0] == "--name")
+        name = next(names, None)
         if name and _is_client(argv) and os.geteuid() in (0, processes.uid(pid)):
             program = os.path.basename(argv[0])
             try:

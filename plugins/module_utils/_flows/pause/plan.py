@@ -60,9 +60,8 @@ def choose(offers: Sequence[Offer], short: Mapping[str, int]) -> list[Offer] | N
         if all(lack <= 0 for lack in lacks):
             best, lowest = list(taken), price
         elif all(lack <= there for lack, there in zip(lacks, rest[at])):
-            stack.append(
-                (at + 1, [lack - given for lack, given in zip(lacks, gives[at])], price + prices[at], (*taken, at))
-            )
+            lacks_with_it = [lack - given for lack, given in zip(lacks, gives[at])]
+            stack.append((at + 1, lacks_with_it, price + prices[at], (*taken, at)))
             stack.append((at + 1, lacks, price, taken))
     return in_order([useful[at] for at in best])
 

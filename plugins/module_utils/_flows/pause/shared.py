@@ -34,9 +34,8 @@ def needed(
             here = any(step["held_bytes"].get(device_id) for device_id in device_ids)
             idle = exclusive and not any(step["held_bytes"].values())
             if step["kind"] == "models":  # if we stop that server, its models are ours to load again
-                here |= (
-                    spare is None and step["target"] in running and bool(running[step["target"]].held_on(device_ids))
-                )
+                server = running.get(step["target"])
+                here |= spare is None and server is not None and bool(server.held_on(device_ids))
             elif step["target"] in running:
                 continue
             if (here or idle) and all(step["key"] != own["key"] for own in ours):
