@@ -72,6 +72,12 @@ def test_a_modules_documented_options_are_its_argument_spec(name):
     assert facts(documented(name)) == facts(specs.module_spec(name))
 
 
+def test_both_job_modules_document_the_same_results():
+    """The oldest ansible-core that is supported takes no RETURN from a fragment."""
+    modules = (importlib.import_module(f"{specs.PLUGINS}.modules.{name}") for name in ("gpu_process", "gpu_container"))
+    assert len({module.RETURN for module in modules}) == 1
+
+
 def test_the_action_group_holds_every_module_that_takes_a_lease():
     assert yaml.safe_load((REPO / "meta/runtime.yml").read_text())["action_groups"]["gpu"] == specs.MODULES
 

@@ -1,4 +1,5 @@
 ---
+# A host that fails must stay in the play, for the report to name it. main.yml fails it afterwards.
 - name: Stop the recorder
   gpulease.core.gpu_monitor:
     state: stopped

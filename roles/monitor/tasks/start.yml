@@ -1,5 +1,6 @@
 ---
 # Starts the hosts in __monitor_targets: this one, or others on their behalf and with their own variables.
+# A failure is only noted, so that one host does not keep the others from being started or counted.
 - name: Start the recorder
   gpulease.core.gpu_monitor:
     devices: "{{ 'all' if __monitor_devices in ['', none] else __monitor_devices }}"
