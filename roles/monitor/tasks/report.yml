@@ -27,6 +27,7 @@
     src: "{{ __monitor_file }}"
     dest: "{{ __monitor_output }}/{{ __monitor_file | basename }}"
     flat: true
+    validate_checksum: false  # a recorder that still runs adds to its file meanwhile
   loop: "{{ __monitor_runs | map(attribute='usage_path') | union(__monitor_runs | map(attribute='path')) }}"
   loop_control:
     loop_var: __monitor_file
