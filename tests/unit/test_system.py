@@ -62,3 +62,16 @@ def test_a_reused_pid_or_one_from_another_boot_is_not_signalled(stubborn):
 def test_kill_follows_term_after_the_grace(stubborn):
     assert processes.terminate([processes.identify(stubborn.pid)], grace=0.05) == []
     assert stubborn.wait() == -signal.SIGKILL
+
+
+def test_one_process_that_we_may_not_signal_does_not_spare_the_others(stubborn, monkeypatch):
+    ours, forbidden, send = processes.identify(stubborn.pid), processes.identify(os.getpid()), processes.send
+
+    def refusing(who, number):
+        if who == forbidden:
+            raise PermissionError
+        return send(who, number)
+
+    monkeypatch.setattr(processes, "send", refusing)
+    assert processes.terminate([forbidden, ours], grace=0.05) == [forbidden]
+    assert stubborn.wait(5) == -signal.SIGKILL

@@ -128,9 +128,7 @@ class Runner:
             known = processes.table()
             ours = processes.descendants([os.getpid()], known) - {os.getpid()}
             left = [known[pid].identity() for pid in ours if not known[pid].exited]
-            survivors = left
-            with suppress(PermissionError):  # it ran something under sudo
-                survivors = processes.terminate(left, grace)
+            survivors = processes.terminate(left, grace)
             self._reap()
             if not left or survivors:
                 return not left

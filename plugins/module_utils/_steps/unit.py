@@ -32,8 +32,7 @@ def stop(step: Step) -> None:
         raise Failure("blocked", f"systemd did not stop {listed(left)}: {output.complaint}")
     survivors = [who for who in map(processes.Identity.load, step["processes"]) if processes.alive(who)]
     if survivors and not step["container"]:  # KillMode=process leaves the workers
-        with suppress(PermissionError):
-            survivors = processes.terminate(survivors, step["grace"])
+        survivors = processes.terminate(survivors, step["grace"])
     if not clock.wait_for(lambda: not any(map(processes.alive, survivors)), processes.KILL_WAIT):
         raise Failure("unkillable", f"{step['unit']} has stopped, but pid {survivors[0].pid} still runs.")
 

@@ -161,11 +161,15 @@ def send(who: Identity, number: int) -> bool:
 
 
 def terminate(targets: Sequence[Identity], grace: float, kill_wait: float = KILL_WAIT) -> list[Identity]:
-    """TERM to all at once, KILL to those left after `grace`. Returns the survivors."""
+    """TERM to all at once, KILL to those left after `grace`. Returns the survivors, and any that we may not signal."""
+    reached = list(targets)
     for numbers, patience in (((signal.SIGTERM, signal.SIGCONT), grace), ((signal.SIGKILL,), kill_wait)):
-        for target in targets:
-            for number in numbers:  # a stopped process handles TERM only once it runs again
-                send(target, number)
-        if clock.wait_for(lambda: not any(map(alive, targets)), patience):
-            return []
+        for target in list(reached):
+            try:
+                for number in numbers:  # a stopped process handles TERM only once it runs again
+                    send(target, number)
+            except PermissionError:  # it was started under sudo
+                reached.remove(target)
+        if clock.wait_for(lambda: not any(map(alive, reached)), patience):
+            break
     return [target for target in targets if alive(target)]
