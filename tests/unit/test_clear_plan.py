@@ -231,7 +231,8 @@ def policy(**params):
 def test_patterns_come_as_text_lists_or_the_entries_of_llm_pause():
     assert policy(targets="sglang::, ci_*\n42", need="").targets == ["sglang::", "ci_*", "42"]
     entries = [{"unit": "llm", "user": "alice"}, {"port": 8080}, {"kind": "llama.cpp"}, "a,b"]
-    assert policy(protect=entries).protect == ["llm", "port:8080", "llama-server", "a,b"]
+    assert policy(protect=entries).protect == ["llm", "port:8080", "llama.cpp", "a,b", "llama-server"]
+    assert policy(targets="llama.cpp").targets == ["llama-server"]
 
 
 def test_a_list_that_comes_as_json_text_protects_each_of_its_items():

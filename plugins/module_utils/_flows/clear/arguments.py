@@ -31,19 +31,20 @@ def _patterns(value: object, option: str) -> list[str]:
         # Taken as plain text, it would protect nothing, and nobody would notice until too late.
         if re.search(r"^\^|\$$|\||^\.\*|\\[.dsw]", pattern):
             raise bad_argument(option, f"{pattern!r} looks like a regular expression. Use a list, with * and ?.")
-    return patterns
+    kinds = [SPELLINGS.get(pattern.lower(), pattern) for pattern in patterns]
+    # `llama.cpp` names a kind of server. It is also part of a path, and when protecting it means both.
+    return list(dict.fromkeys([*patterns, *kinds])) if option == "protect" else kinds
 
 
 def _pattern(item: object, option: str) -> str:
     """The roles give llm_pause and this module the same `protect`, so its entries are understood too."""
     if not isinstance(item, dict):
-        text = options.text(item, option)
-        return SPELLINGS.get(text.lower(), text)
+        return options.text(item, option)
     fields = [name for name in item if name != "user" or option != "protect"]
     if len(fields) != 1 or fields[0] not in options.SELECTORS:
         known = ", ".join(options.SELECTORS)
         raise bad_argument(option, f"an entry is text, or has one of {known}. Quote text that ends in ':'.")
-    return ("port:" if fields[0] == "port" else "") + _pattern(options.text(item[fields[0]], option), option)
+    return ("port:" if fields[0] == "port" else "") + options.text(item[fields[0]], option)
 
 
 def own_lease(params: dict[str, Any], store: Store, check_mode: bool) -> Lease | None:

@@ -26,9 +26,11 @@ def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Poli
     chosen = {device.id for device in seen.devices}
     here = [h for h in seen.holders if h.identity and (h.opened & chosen or chosen.intersection(h.memory))]
     table = _table(seen)
-    if any(pattern.startswith("port:") for pattern in (*policy.targets, *policy.protect)):
-        table = {pid: process._replace(ports=_ports(pid)) for pid, process in table.items()}
     containers = _containers(seen, here)
+    inmates = _inmates(set(containers)) if containers and policy.protect else {}
+    if any(pattern.startswith("port:") for pattern in (*policy.targets, *policy.protect)):
+        table = {pid: _with_ports(process) for pid, process in table.items()}
+        inmates = {name: list(map(_with_ports, inside)) for name, inside in inmates.items()}
     # One that has exited meanwhile is memory on its way back, not a blocker.
     holders = [_with_unit(h, containers) if h.pid in table else h._replace(identity=None) for h in seen.holders]
     seen = seen._replace(holders=holders)
@@ -47,7 +49,7 @@ def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Poli
         containers,
         {**_kept_elsewhere(set(filter(None, unknown)) - set(markers)), **markers},
         claims,
-        _inmates(set(containers)) if containers and policy.protect else {},
+        inmates,
     )
 
 
@@ -93,11 +95,12 @@ def _process(stat: processes.Stat) -> Process:
     )
 
 
-def _ports(pid: int) -> tuple[int, ...]:
+def _with_ports(process: Process) -> Process:
     from ..._servers import sockets
 
-    own = sockets.inodes([pid])
-    return tuple(found.port for found in sockets.listeners(pid) if found.port and found.inode in own)
+    own = sockets.inodes([process.pid])
+    ports = (found.port for found in sockets.listeners(process.pid) if found.port and found.inode in own)
+    return process._replace(ports=tuple(ports))
 
 
 def _inmates(container_ids: set[str]) -> dict[str, list[Process]]:
