@@ -69,7 +69,9 @@ options:
     type: bool
     default: false
   forget:
-    description: For V(released). Names of steps to drop without undoing them, such as a service that should stay off.
+    description:
+      - For V(released). Names of steps to drop without undoing them, such as a service that should stay off.
+      - A job or hold is dropped only after an attempt to end it has failed.
     type: raw
 seealso:
   - module: gpulease.core.gpu_info

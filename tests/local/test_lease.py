@@ -15,7 +15,8 @@ def test_a_guest_cannot_stop_the_job_and_a_stale_token_never_acquires(play):
     - {gpulease.core.gpu_lease: {}, register: guest}
     - gpulease.core.gpu_lease: {state: released, token: "{{ guest.token }}"}
     - {gpulease.core.gpu_lease: {lease: other}, ignore_errors: true}
-    - gpulease.core.gpu_lease: {state: released, token: "{{ owner.token }}"}
+    # A job that can be ended is ended, even when it is to be forgotten.
+    - gpulease.core.gpu_lease: {state: released, token: "{{ owner.token }}", forget: default}
     - gpulease.core.gpu_lease: {state: released, token: "{{ owner.token }}"}
     - {gpulease.core.gpu_process: {command: "true", token: "{{ owner.token }}"}, ignore_errors: true}
     """)

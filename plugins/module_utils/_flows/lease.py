@@ -10,6 +10,7 @@ from .._keeper import policy
 from .._record import code, views
 from .._record.lease import GUEST, Lease
 from .._steps import job
+from .._steps.kinds import WORK
 from .._system import clock
 from .._system.errors import Failure, bad_argument
 from .._system.text import listed
@@ -160,7 +161,8 @@ def _release_one(call: Call, held: Tenancy, lease: Lease, forget: list[str]) -> 
         call.summary.append(f"Would release the lease {lease.name}" + (f", and undo: {undone}." if undone else "."))
         return
     for step in lease.steps():
-        if step["label"] in forget:
+        # Our own work is given up on only once it has refused to end.
+        if step["label"] in forget and (step["kind"] not in WORK or "error" in step):
             lease.note(f"{step['label']} was forgotten, and not restored.")
             lease.drop(step)
     _report(call, held.release(lease, "its work ended" if lease.data["release_when_done"] else "it was released"))

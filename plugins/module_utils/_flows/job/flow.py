@@ -88,6 +88,7 @@ def _start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str
         if call.params["state"] == "finished" and not current and (unseen := _unseen(held, same)):
             return unseen
         held.reopen()
+        current = current if held.lease else None  # its lease may have been due for release
         if current and not call.params["recreate"]:
             advice = "Set recreate to replace it, or use another lease name."
             raise Failure("busy", f"The lease {held.name!r} runs {current['label']}, with another spec. {advice}")
