@@ -114,9 +114,10 @@ def _look(devices: list[Device]) -> _Sight:
 def drm_memory(openers: list[walk.Opener], devices: dict[int, Device]) -> Memory:
     """Each DRM client counts once, for the oldest process that has it and is not merely keeping it."""
 
-    def claim(opener: walk.Opener) -> tuple[bool, int]:
+    def claim(opener: walk.Opener) -> tuple[bool, int, int]:
         process = processes.stat(opener.pid)
-        return (process.name in _KEEPERS, process.start_ticks) if process else (True, 0)
+        # A parent and its child can start within one tick.
+        return (process.name in _KEEPERS, process.start_ticks, process.pid) if process else (True, 0, 0)
 
     memory: Memory = {}
     counted = set()
