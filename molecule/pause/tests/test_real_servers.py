@@ -10,23 +10,34 @@ from lab import wait_until
 from lab.llm import PRELOAD, TINY, await_health, call, held, hows, llama, pause, restore, warnings
 
 OLLAMA = "localhost:11434"
-# Streams one answer after another, and logs how each ended.
+# Streams an answer, knocks until the server has gone and is back, and streams another. It asks nothing while the server
+# is about to be stopped: a request that arrives after the last look is not in flight yet, and docs/pausing.md says so.
 CLIENT = """
-import json, sys, time, urllib.request
-url, body, log = sys.argv[1], sys.argv[2].encode(), open(sys.argv[3], "a", buffering=1)
-while True:
-    try:
-        answer = urllib.request.urlopen(urllib.request.Request(url, body, {"Content-Type": "application/json"}))
-    except OSError:  # it was down, or was going down: nothing was in flight
-        time.sleep(0.2)
-        continue
-    print("began", file=log)
+import json, socket, sys, time, urllib.parse, urllib.request
+url, body = sys.argv[1], sys.argv[2].encode()
+
+def stream():
+    answer = urllib.request.urlopen(urllib.request.Request(url, body, {"Content-Type": "application/json"}))
+    print("began", flush=True)
     try:
         last = answer.read().strip().split(b"\\n")[-1]
     except Exception as error:
         last = repr(error).encode()
-    print("whole" if b'"stop":true' in last or b'"done":true' in last else f"cut {last}", file=log)
-    time.sleep(0.7)
+    print("whole" if b'"stop":true' in last or b'"done":true' in last else f"cut {last}", flush=True)
+
+def listens():
+    with socket.socket() as knock:
+        return knock.connect_ex(("127.0.0.1", urllib.parse.urlsplit(url).port)) == 0
+
+stream()
+while listens():
+    time.sleep(0.1)
+print("down", flush=True)
+while True:
+    try:
+        sys.exit(stream())
+    except OSError:
+        time.sleep(0.2)
 """
 
 
@@ -54,18 +65,16 @@ def loaded(host):
 
 def three_borrows(host, url, body, check, methods=("auto",) * 3):
     host.write("client.py", CLIENT, "alice")
-    host.write("client.log", "", "alice")
-    host.spawn(["python3", "client.py", url, json.dumps(body), "client.log"], "alice")
     results = []
     for method in methods:
-        seen = host.read("client.log", "alice").count("began")
-        wait_until(lambda seen=seen: host.read("client.log", "alice").count("began") > seen)
+        client = host.spawn(["python3", "client.py", url, json.dumps(body)], "alice")
+        wait_until(lambda client=client: "began" in client.output(), what=client.output)
         results.append(pause(host, method=method))
+        wait_until(lambda client=client: "down" in client.output(), what=client.output)
         assert [item["healthy"] for item in restore(host)] == [True]
+        wait_until(lambda client=client: not client.alive(), what=client.output)
+        assert client.output().splitlines() == ["began", "whole", "down", "began", "whole"]
         check()
-    outcomes = host.read("client.log", "alice")
-    assert "cut" not in outcomes, outcomes
-    assert outcomes.count("whole") >= 3
     return results
 
 

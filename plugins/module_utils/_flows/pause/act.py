@@ -73,9 +73,8 @@ class Actor:
         for number, server in enumerate(target.servers):
             new = unload_step(target, number, self.settings, self.device_ids, self.unified)
             # An earlier step has the models to go back to. What a client loaded since is not owed.
-            step = next((old for old in self.lease.steps("models") if old["key"] == new["key"]), None) or self.write(
-                new
-            )
+            earlier = [old for old in self.lease.steps("models") if old["key"] == new["key"]]
+            step = earlier[0] if earlier else self.write(new)
             self._drain_again(target, traffic[number : number + 1], deadline)
             try:
                 with understood():
@@ -138,11 +137,13 @@ class Actor:
         """Writing the record took time. This is the last look before the act."""
         for one in traffic:
             idle = one.drain(deadline - clock.now())
-            if idle and one.api.UNLOAD_WAITS and self.settings.method != "stop" and one.connected():
-                with suppress(Trouble), understood():  # it only seemed idle; this is how to be sure
-                    if any(server.api is one.api and server.counts for server in target.servers):
-                        one.api.unload(one.api.models() or [], self.unified, deadline - clock.now())
-                idle = one.drain(deadline - clock.now())
+            answers = any(server.api is one.api and server.counts for server in target.servers)
+            if one.api.UNLOAD_WAITS and answers and self.settings.method != "stop":
+                with suppress(Trouble), understood():
+                    # With a client connected it may only seem idle. It is once no request has a model loaded.
+                    while idle and clock.now() < deadline and one.connected() and (models := one.api.models()):
+                        one.api.unload(models, self.unified, deadline - clock.now())
+                        idle = one.drain(deadline - clock.now())
             if not idle:
                 waited = show_duration(self.settings.drain_timeout)
                 self.warnings.append(f"{target.label} was still answering after {waited}; that request was cut off.")
