@@ -6,6 +6,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from .._record import daemons
@@ -56,12 +57,15 @@ class Keeper:
         self._follow_upgrade(lease)
         now = clock.now()
         self._look_for_work(lease, now)
-        if self._reason(lease) or policy.spent(lease, now):
+        if self._due(lease):
             return self._act()
         if lease.steps(*TENDED) and now - self.tended >= TEND_EVERY:
             self._in_child(self._tend)
             self.tended = clock.now()
         return True
+
+    def _due(self, lease: Lease) -> bool:
+        return bool(self._reason(lease) or policy.spent(lease, clock.now()))
 
     def _reason(self, lease: Lease) -> str | None:
         now = clock.now()
@@ -72,12 +76,14 @@ class Keeper:
         return policy.reason_to_release(lease, now) or ("it was idle" if unused else None)
 
     def _act(self) -> bool:
-        from . import release
-
         with self.store.locked():
             lease = load(self.folder)
             if lease is None:
                 return self._clear_up()
+            if not self._due(lease):  # as after a look at a lease whose first step was still to come
+                return True
+            from . import release
+
             if not self._reason(lease):
                 release.settle(lease)
             if why := self._reason(lease):
@@ -101,7 +107,8 @@ class Keeper:
             lease = load(self.folder)
             if lease and not lease.closing:
                 for step in lease.steps(*TENDED):
-                    handler(step["kind"]).tend(lease, step)
+                    with suppress(Exception):  # it is tried again, and must not keep the others from their turn
+                        handler(step["kind"]).tend(lease, step)
 
     def _in_child(self, function: Callable[[], object]) -> object:
         """Keeps the probe's memory, and its faults, out of the keeper."""
@@ -114,8 +121,8 @@ class Keeper:
 
     def _follow_upgrade(self, lease: Lease) -> None:
         code = lease.data["code"]["path"]
-        if code != sys.argv[0] and os.path.isdir(code):
-            os.execv(sys.executable, [sys.executable, "-I", "-S", code, *sys.argv[1:]])
+        if code != os.path.dirname(sys.argv[0]) and os.path.isdir(code):
+            os.execv(sys.executable, [*daemons.python(code), *sys.argv[1:]])
 
     def _await_record(self) -> bool:
         """There is no record: the lease has ended, or its creator is still writing it, or has died."""

@@ -6,15 +6,24 @@ from __future__ import annotations
 import hashlib
 import os
 from contextlib import suppress
+from functools import cache
 
+from .._system import files
 from .lease import unwritable
 
 # The release that this code belongs to. A keeper hands over to the code of a later one.
 VERSION = [0, 1, 0]
 
 _MAIN = b"""\
-import sys
-__import__("gpulease._keeper." + sys.argv[1], fromlist=["main"]).main(*sys.argv[2:])
+import os, sys
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+entry = sys.argv[1]
+cached = f"{sys.path[0]}/gpulease/_keeper/__pycache__/{entry}.{sys.implementation.cache_tag}.pyc"
+first_time = not os.path.exists(cached)
+daemon = __import__("gpulease._keeper." + entry, fromlist=["main"])
+if first_time and os.path.exists(cached):  # start again, or the compiler's memory stays with us for life
+    os.execv(sys.executable, [sys.executable, "-I", "-S", *sys.argv])
+daemon.main(*sys.argv[2:])
 """
 
 
@@ -46,9 +55,13 @@ def _write(folder: str, sources: dict[str, bytes]) -> None:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())  # the boot trigger needs it after a power cut
+    for parent, _folders, _names in os.walk(draft):
+        files.sync_folder(parent)
     os.rename(draft, folder)
+    files.sync_folder(os.path.dirname(folder))
 
 
+@cache
 def _shipped() -> dict[str, bytes]:
     root = os.path.dirname(os.path.dirname(__file__))
     archive = getattr(globals().get("__loader__"), "archive", None)

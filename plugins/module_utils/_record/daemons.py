@@ -17,10 +17,15 @@ from .lease import Lease, load, tidy
 START_TIMEOUT = 30.0
 
 
+def python(code: str) -> list[str]:
+    """Runs a copy of the package. Given the folder instead of this file, Python would import more."""
+    return [sys.executable, "-I", "-S", os.path.join(code, "__main__.py")]
+
+
 def command(lease: Lease, code: str, entry: str, *args: str) -> list[str]:
     """The command line that calls `main(lease folder, *args)` in the module `_keeper/<entry>.py` of `code`."""
     settings = [f"{name}={value}" for name, value in lease.data["env"].items()]
-    return ["/usr/bin/env", "-i", *settings, sys.executable, "-I", "-S", code, entry, lease.folder, *args]
+    return ["/usr/bin/env", "-i", *settings, *python(code), entry, lease.folder, *args]
 
 
 def launch(lease: Lease, unit: str, argv: Sequence[str], *, restart: bool = False) -> None:
