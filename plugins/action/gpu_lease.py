@@ -11,6 +11,9 @@ from ..plugin_utils._live import ROUND, LiveAction, Result, seconds
 class ActionModule(LiveAction):
     MODULE = "gpulease.core.gpu_lease"
 
+    def next_module(self, args: Result) -> str | None:
+        return "llm_pause" if args.get("job") else None
+
     def follow(self, args: Result) -> Result:
         never = str(args.get("wait_timeout")).strip().lower() == "never"
         deadline = time.monotonic() + seconds(args, "wait_timeout", float("inf") if never else 0)

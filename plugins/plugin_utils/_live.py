@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import multiprocessing
 import os
@@ -21,6 +22,7 @@ from ansible.utils.display import Display
 from ..module_utils._system.errors import Failure
 from ..module_utils._system.quantities import parse_duration
 from ..module_utils._system.text import printable
+from . import _packing
 
 Result = dict[str, Any]
 # One call to the host lasts this long at most, so that a module whose controller has died does not linger.
@@ -34,10 +36,12 @@ class LiveAction(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         super().run(tmp, task_vars)
         self._vars = task_vars or {}
+        gc.disable()  # packing a module makes a great many objects, and no cycles worth collecting
         try:
-            if self._task.async_val or self._task.check_mode:
-                return self.call(self._task.args)
-            return self.follow(dict(self._task.args))
+            with _packing.meanwhile(self.next_module(self._task.args), self._templar, self._vars):
+                if self._task.async_val or self._task.check_mode:
+                    return self.call(self._task.args)
+                return self.follow(dict(self._task.args))
         except Failure as failure:
             return {
                 "failed": True,
@@ -50,6 +54,10 @@ class LiveAction(ActionBase):  # type: ignore[misc]
             if not self._task.async_val:
                 self._remove_tmp_path(self._connection._shell.tmpdir)
 
+    def next_module(self, args: Result) -> str | None:
+        """The one that the roles call after a task like this."""
+        return None
+
     def follow(self, args: Result) -> Result:
         return self.call(args)
 
@@ -59,7 +67,11 @@ class LiveAction(ActionBase):  # type: ignore[misc]
         if controller and os.getppid() != controller.pid:
             os._exit(1)
         in_background = bool(self._task.async_val)
-        return dict(self._execute_module(self.MODULE, dict(args), task_vars=self._vars, wrap_async=in_background))
+        result = self._execute_module(self.MODULE, dict(args), task_vars=self._vars, wrap_async=in_background)
+        if not gc.isenabled():
+            gc.freeze()  # or the collection that was put off comes now
+            gc.enable()
+        return dict(result)
 
     def say(self, lines: list[str]) -> None:
         """Under ansible-runner these lines have no host attached, hence the prefix."""
@@ -78,6 +90,9 @@ def _flag(name: str) -> Path:
 
 
 class JobAction(LiveAction):
+    def next_module(self, args: Result) -> str | None:
+        return "gpu_lease" if args.get("state") == "prepared" else None
+
     def follow(self, args: Result) -> Result:
         if args.get("state", "finished") != "finished":
             return self.call(args)

@@ -7,6 +7,7 @@ name. Every module imports this package first, so the rest of ours is compiled o
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from zipimport import zipimporter
@@ -28,3 +29,4 @@ def _importer_for(path: str) -> _SourceImporter:
 
 if isinstance(globals().get("__loader__"), zipimporter):
     sys.path_hooks.insert(0, _importer_for)
+    gc.freeze()  # Ansible's part of the process stays to the end, so no collection need look at it

@@ -11,6 +11,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from .._system.errors import Failure, explain
 from .._system.text import MASK, SHORTEST_SECRET, printable
+from .options import SELECTORS
 
 _COMMON: dict[str, dict[str, Any]] = {
     "devices": {"type": "raw"},
@@ -18,7 +19,7 @@ _COMMON: dict[str, dict[str, Any]] = {
     "token": {"type": "str", "no_log": False},
     "state_dir": {"type": "str"},
 }
-_PUBLIC_FIELDS = ("name", "kind", "unit", "container", "process", "pid", "port", "user")
+_PUBLIC_FIELDS = (*SELECTORS, "user")
 
 
 class Call:

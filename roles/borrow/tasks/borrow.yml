@@ -45,11 +45,6 @@
       register: _borrow_pause
       when: borrow_pause | bool and not borrow_job_id
 
-    - name: Plan
-      ansible.builtin.debug:
-        msg: "{{ _borrow_pause.summary }}"
-      when: ansible_check_mode and _borrow_pause is not skipped and not (ansible_diff_mode and _borrow_pause is changed)
-
     - name: Run the tasks
       ansible.builtin.include_tasks: "{{ _borrow_file }}"
 
@@ -89,5 +84,8 @@
 
         - name: Summary
           ansible.builtin.debug:
-            msg: "{{ borrow_result.summary }}"
-          when: borrow_result.summary is defined
+            msg: "{{ _borrow_outcome.summary }}"
+          # --diff has shown the plan already.
+          when: _borrow_outcome.summary is defined and not (ansible_check_mode and _borrow_outcome.diff is defined)
+          vars:
+            _borrow_outcome: "{{ _borrow_pause | default({}) if ansible_check_mode else borrow_result }}"

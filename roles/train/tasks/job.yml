@@ -4,7 +4,7 @@
   ansible.builtin.include_tasks: "{{ _train_tasks }}/hold.yml"
   vars:
     _train_rehearsal: false
-  when: train_hold_after not in ['', none] and not borrow_job_id and not ansible_check_mode
+  when: _train_holds and not borrow_job_id and not ansible_check_mode
 
 - name: Require every host to be borrowed
   ansible.builtin.include_tasks: "{{ _train_tasks }}/everyone.yml"
@@ -12,8 +12,6 @@
 
 - name: Run the job
   ansible.builtin.include_tasks: "{{ _train_runtime }}"
-  vars:
-    _train_state: "{{ 'finished' if train_wait | bool and not _train_start_first else 'started' }}"
 
 - name: Wait with the other hosts
   ansible.builtin.include_tasks: "{{ _train_tasks }}/together.yml"

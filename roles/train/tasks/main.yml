@@ -1,18 +1,8 @@
 ---
-- name: Check the job
-  ansible.builtin.include_tasks: "{{ _train_runtime }}"
+- name: Check what can be checked
+  ansible.builtin.include_tasks: "{{ _train_runtime if _train_plain else _train_tasks ~ '/checks.yml' }}"
   vars:
     _train_state: prepared
-
-- name: Check the hold
-  ansible.builtin.include_tasks: "{{ _train_tasks }}/hold.yml"
-  vars:
-    _train_rehearsal: true
-  when: train_hold_after not in ['', none]
-
-- name: Require every host
-  ansible.builtin.include_tasks: "{{ _train_tasks }}/everyone.yml"
-  when: _train_together
 
 - name: Borrow the devices for the job
   ansible.builtin.import_role:
@@ -20,7 +10,8 @@
     tasks_from: borrow.yml
     rolespec_validate: false
   vars:
-    borrow_tasks: "{{ _train_tasks }}/job.yml"
+    borrow_tasks: "{{ _train_runtime if _train_plain else _train_tasks ~ '/job.yml' }}"
+    _train_state: "{{ 'finished' if train_wait | bool and not _train_start_first else 'started' }}"
     borrow_name: "{{ train_name }}"
     borrow_job: "{{ train_result.job }}"
     borrow_keep_work: true

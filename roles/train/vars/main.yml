@@ -15,8 +15,11 @@ _train_rendezvous:
 _train_on_disconnect: >-
   {{ (train_on_disconnect or ('stop' if _train_together else 'continue')) if train_wait | bool else 'continue' }}
 
-# A task that waits keeps its fork, so here every job is started first, and waited for afterwards.
-_train_start_first: "{{ _train_together or ansible_play_batch | length > ansible_forks }}"
+# A task that waits keeps its fork and holds up the play. So on several hosts, every job is started first.
+_train_start_first: "{{ _train_together or ansible_play_batch | length > 1 }}"
+_train_holds: "{{ train_hold_after not in ['', none] }}"
+# One host and no hold: the files of tasks that would all be skipped are left out, since even that takes time.
+_train_plain: "{{ not _train_holds and not _train_start_first }}"
 
 # The hosts of a distributed run that have dropped out. One that is in a `rescue` is still in the play.
 _train_lost: >-
