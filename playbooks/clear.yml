@@ -5,8 +5,10 @@
   hosts: "{{ gpulease_hosts | default('all', true) }}"
   gather_facts: false
   tasks:
-    - name: Check the choice of hosts
-      ansible.builtin.import_tasks: tasks/one_host.yml
+    - name: Check the variables and the choice of hosts
+      ansible.builtin.import_tasks: tasks/check_call.yml
+      vars:
+        _gpulease_playbook: clear
 
     - name: End stale holders
       gpulease.core.gpu_vram_clear:

@@ -15,8 +15,10 @@
       lease: "{{ hold_name | default('train', true) }}"
       state_dir: "{{ hold_state_dir | default('') }}"
   tasks:
-    - name: Check the choice of hosts
-      ansible.builtin.import_tasks: tasks/one_host.yml
+    - name: Check the variables and the choice of hosts
+      ansible.builtin.import_tasks: tasks/check_call.yml
+      vars:
+        _gpulease_playbook: hold
 
     - name: Choose devices
       gpulease.core.gpu_lease:

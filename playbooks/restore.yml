@@ -5,6 +5,11 @@
   hosts: "{{ gpulease_hosts | default('all', true) }}"
   gather_facts: false
   tasks:
+    - name: Check the variables
+      ansible.builtin.import_tasks: tasks/check_call.yml
+      vars:
+        _gpulease_playbook: restore
+
     - name: Release
       gpulease.core.gpu_lease:
         state: released

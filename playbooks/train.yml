@@ -4,8 +4,10 @@
   hosts: "{{ gpulease_hosts | default('all', true) }}"
   gather_facts: false
   tasks:
-    - name: Check the choice of hosts
-      ansible.builtin.import_tasks: tasks/one_host.yml
+    - name: Check the variables and the choice of hosts
+      ansible.builtin.import_tasks: tasks/check_call.yml
+      vars:
+        _gpulease_playbook: train
 
     - name: Train
       ansible.builtin.import_role:

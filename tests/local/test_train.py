@@ -80,6 +80,17 @@ def test_several_hosts_must_be_named(play):
     assert not play.state_dir.exists()
 
 
+def test_a_misspelt_variable_is_named_and_ones_own_are_left_alone(play):
+    slips = ("train_maxtime", "train_max_tiem", "train-max-time", "TRAIN_MAX_TIME", "train_max_times")
+    own = {"train_seed": 1, "train_data": "/data", "train_commands": "set beside the real one"}
+    tasks = "- ansible.builtin.debug: {msg: \"{{ query('gpulease.core.misspelt', 'train') }}\"}\n"
+    (result,) = play(tasks, {"train_command": "true", **own, **dict.fromkeys(slips, "1h")}).results
+    assert [message.split()[0] for message in result["msg"]] == sorted(slips)
+    run = play("train.yml", {"train_command": "true", "train_maxtime": "1h"})
+    assert run.failure["reason"] == "bad_argument" and "Did you mean train_max_time?" in run.failure["msg"]
+    assert not play.state_dir.exists()
+
+
 BORROW = """
 - block:
     - ansible.builtin.include_role: {name: gpulease.core.borrow}

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Find variables that were meant for one of the playbooks."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: misspelt
+short_description: Find misspelt variables of this collection's playbooks
+description:
+  - Ansible ignores a variable that nothing reads, so C(train_device) would quietly mean every device.
+  - Finds those that differ from a real one by case, by a hyphen, by one letter more or less, or by the order of their
+    letters. One is left alone when the real variable is set too.
+author: gpulease contributors (@gpulease)
+options:
+  _terms:
+    description: Playbooks, such as V(train).
+    type: list
+    elements: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Refuse a misspelt variable
+  ansible.builtin.assert:
+    that: query('gpulease.core.misspelt', 'train') == []
+"""
+
+RETURN = r"""
+_list:
+  description: A message for each.
+  type: list
+  elements: str
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from ansible.errors import AnsibleLookupError
+from ansible.plugins.lookup import LookupBase
+
+ROOT = Path(__file__).parents[2]
+
+
+def real_names(playbook: str) -> set[str]:
+    paths = [ROOT / f"playbooks/{playbook}.yml", ROOT / f"roles/{playbook}/meta/argument_specs.yml"]
+    if not playbook.isalpha() or not paths[0].exists():
+        raise AnsibleLookupError(f"gpulease.core has no playbook {playbook!r}.")
+    text = "".join(path.read_text(encoding="utf-8") for path in paths if path.exists())
+    return set(re.findall(rf"\b(?:{playbook}|gpulease)_[a-z_]+", text))
+
+
+def alike(typed: str, real: str) -> bool:
+    """One other letter does not count: train_seed is no slip for train_need."""
+    short, long = sorted((typed.lower().replace("-", "_"), real), key=len)
+    if len(short) == len(long):
+        return sorted(short) == sorted(long)
+    return len(long) == len(short) + 1 and any(long[:at] + long[at + 1 :] == short for at in range(len(long)))
+
+
+class LookupModule(LookupBase):  # type: ignore[misc]
+    def run(self, terms: list[str], variables: dict[str, Any], **_options: Any) -> list[str]:
+        known = {name for playbook in terms for name in real_names(playbook)}
+        candidates = sorted(name for name in set(variables) - known if not name.startswith(("_", "ansible_")))
+        return [
+            f"{typed} is not a variable of this playbook. Did you mean {real}? If it is your own, set {real} too."
+            for typed in candidates
+            for real in known
+            # hostvars has what the user set, without the roles' defaults.
+            if alike(typed, real) and real not in variables["hostvars"][variables["inventory_hostname"]]
+        ]
