@@ -11,6 +11,7 @@ import time
 from statistics import median
 
 from lab import Lab
+from memory import megabytes, megabytes_on
 
 # From the start of the daemon's process to its last report: the memory is allocated, touched and confirmed.
 READY = """
@@ -19,32 +20,25 @@ started = int(open(f"/proc/{sys.argv[1]}/stat").read().rpartition(") ")[2].split
 (status,) = glob.glob("/home/alice/.local/state/gpulease/*/leases/*/hold-*.status")
 print(os.stat(status).st_mtime - time.time() + time.clock_gettime(time.CLOCK_BOOTTIME) - started)
 """
-PEER = "import torch; print(open('/proc/self/smaps_rollup').read(), flush=True); input()"
-
-
-def megabytes(rollup):
-    fields = dict(line.split()[:2] for line in rollup.strip().splitlines())
-    return [int(fields[name]) * 1024 / 1e6 for name in ("Rss:", "Pss:")]
+PEER = "import torch; print('ready', flush=True); input()"
 
 
 def holder(host):
-    """Seconds, RSS and PSS of the daemon and its worker together."""
+    """Seconds and memory of the daemon and its worker together."""
     result = host.module("gpu_hold", size="40GiB")
     assert result["held_bytes"] == 40 << 30, result
     daemon = host.out(["pgrep", "-f", " holder /home/"])
-    sizes = [megabytes(host.read(f"/proc/{pid}/smaps_rollup")) for pid in (daemon, host.out(["pgrep", "-P", daemon]))]
+    sizes = megabytes_on(host, daemon, host.out(["pgrep", "-P", daemon]))
     seconds = float(host.out(["python3", "-c", READY, daemon]))
     host.module("gpu_hold", state="released")
-    return seconds, *map(sum, zip(*sizes))
+    return seconds, *sizes
 
 
 def peer(python):
     began = time.monotonic()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([python, "-c", PEER], text=True, **pipes) as child:
-        rollup = "".join(iter(lambda: child.stdout.readline().lstrip("\n"), ""))
-        seconds = time.monotonic() - began
-    return (seconds, *megabytes(rollup)) if rollup else None
+        return (time.monotonic() - began, *megabytes(child.pid)) if child.stdout.readline() else None
 
 
 def main():
@@ -58,16 +52,15 @@ def main():
         host = lab.add(profile="nvidia-1")
         runs = [(holder(host), peer(args.torch_python)) for _ in range(args.runs + 1)][1:]  # the first fills caches
     ours = [median(column) for column in zip(*(run[0] for run in runs))]
-    print(f"Median of {args.runs}, in turns       seconds   RSS MB   PSS MB")
-    print("{:28}{:8.3f} {:8.1f} {:8.1f}".format("holder, 40 GiB", *ours))
+    print(f"Median of {args.runs}, in turns       seconds       MB   RSS MB   PSS MB")
+    print("{:28}{:8.3f} {:8.1f} {:8.1f} {:8.1f}".format("holder, 40 GiB", *ours))
     if not all(run[1] for run in runs):
         print("No peer: give --torch-python a Python that has torch.")
         return
     theirs = [median(column) for column in zip(*(run[1] for run in runs))]
-    print("{:28}{:8.3f} {:8.1f} {:8.1f}".format("import torch (peer)", *theirs))
-    print("{:28}{:8.3f} {:8.3f} {:8.3f}".format("ratio", *(a / b for a, b in zip(ours, theirs))))
-    print("{:28}{:8.3f} {:8.3f} {:8.3f}".format("target", 0.2, 0.1, 0.1))
-    print("The holder is two processes. Their RSS counts the interpreter that they share twice; PSS does not.")
+    print("{:28}{:8.3f} {:8.1f} {:8.1f} {:8.1f}".format("import torch (peer)", *theirs))
+    print("{:28}{:8.3f} {:8.3f} {:8.3f} {:8.3f}".format("ratio", *(a / b for a, b in zip(ours, theirs))))
+    print("{:28}{:8.3f} {:8.3f} {:8.3f} {:8.3f}".format("target", 0.2, 0.1, 0.1, 0.1))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from ansible_collections.gpulease.core.plugins.module_utils._steps.recorder impo
 from ansible_collections.gpulease.core.plugins.plugin_utils._report import render
 from lab import Lab, wait_until
 from lab.made_up_usage import borrow_events, chromium, rows, run_of
+from memory import megabytes_on
 
 # The peer: the loop that one would write with NVIDIA's own binding.
 PEER = """
@@ -31,11 +32,6 @@ def cpu_seconds(host, pid):
     return int(host.read(f"/proc/{pid}/schedstat").split()[0]) / 1e9
 
 
-def megabytes(host, pid):
-    fields = dict(line.split()[:2] for line in host.read(f"/proc/{pid}/smaps_rollup").splitlines())
-    return [int(fields[name]) * 1024 / 1e6 for name in ("Rss:", "Pss:")]
-
-
 def daemons(seconds):
     with Lab() as lab:
         host = lab.add(profile="nvidia-8")
@@ -51,16 +47,17 @@ def daemons(seconds):
         time.sleep(seconds)
         elapsed = time.monotonic() - began
         costs = {
-            name: [*megabytes(host, pid), 100 * (cpu_seconds(host, pid) - before[name]) / elapsed]
+            name: [*megabytes_on(host, pid), 100 * (cpu_seconds(host, pid) - before[name]) / elapsed]
             for name, pid in pids.items()
         }
+        both = megabytes_on(host, pids["keeper"], pids["recorder"])
         assert host.read(path).count("\n") > 8 * seconds * 0.9, "the recorder was not sampling"
-    costs["keeper + recorder"] = [one + other for one, other in zip(costs["keeper"], costs["recorder"])]
-    print(f"{'':20} {'RSS MB':>7} {'PSS MB':>7} {'% of a core':>12}    (target for both: 25 MB, 0.5%)")
-    for name, (rss, pss, cpu) in costs.items():
-        print(f"{name:20} {rss:7.1f} {pss:7.1f} {cpu:12.3f}")
+    costs["keeper + recorder"] = [*both, costs["keeper"][-1] + costs["recorder"][-1]]
+    print(f"{'':20} {'MB':>7} {'RSS MB':>7} {'PSS MB':>7} {'% of a core':>12}    (target for both: 25 MB, 0.5%)")
+    for name, (together, rss, pss, cpu) in costs.items():
+        print(f"{name:20} {together:7.1f} {rss:7.1f} {pss:7.1f} {cpu:12.3f}")
     ratios = (ours / theirs for ours, theirs in zip(costs["recorder"], costs["pynvml loop (peer)"]))
-    print("{:20} {:6.2f}x {:6.2f}x {:11.2f}x".format("recorder / peer", *ratios))
+    print("{:20} {:6.2f}x {:6.2f}x {:6.2f}x {:11.2f}x".format("recorder / peer", *ratios))
 
 
 def timed(what, function):
