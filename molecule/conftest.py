@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from lab import Lab, unavailable
+from lab.plays import packing_once
 from lab.scenario import host_specs, lab_name
 
 SCENARIOS = Path(__file__).parent
@@ -15,6 +16,12 @@ SCENARIOS = Path(__file__).parent
 def _lab_can_run():
     if unavailable():
         pytest.skip(unavailable())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _pack_once():
+    with packing_once():
+        yield
 
 
 @pytest.fixture(scope="session")

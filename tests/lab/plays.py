@@ -11,6 +11,7 @@ import sys
 import tempfile
 import textwrap
 from pathlib import Path
+from unittest import mock
 
 from .common import HERE, REPO, children, in_cgroup, wait_until
 
@@ -22,6 +23,15 @@ ANSIBLE_PLAYBOOK = Path(
 TARGET_PYTHON = os.environ.get("GPULEASE_TARGET_PYTHON") or sys.executable
 # ansible-core 2.16.20 warns about the task with which it checks a role's arguments, which is its own.
 DEPRECATION = re.compile(r"DEPRECATION WARNING\]: (?!Using a mapping for `action`)")
+
+
+@contextlib.contextmanager
+def packing_once():
+    """Let plays share the modules that Ansible packs, which is a third of a short play. Never for a benchmark."""
+    with tempfile.TemporaryDirectory(prefix="gpulease-packed-") as folder, mock.patch.dict(os.environ):
+        if not os.environ.get("GPULEASE_ANSIBLE_PLAYBOOK"):  # 2.16 has no lock that two plays could share
+            os.environ["GPULEASE_LAB_PACKED"] = folder
+        yield
 
 
 def _literal(value):

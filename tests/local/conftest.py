@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 from lab import REPO, wait_until
-from lab.plays import ANSIBLE_PLAYBOOK, DEPRECATION, TARGET_PYTHON
+from lab.plays import ANSIBLE_PLAYBOOK, DEPRECATION, TARGET_PYTHON, packing_once
 
 
 class Run:
@@ -80,6 +80,12 @@ class Player:
         wait_until(lambda: not self.records(), 60, lambda: f"the end of {self.records()}")
         paths = sorted(self.state_dir.glob("*/leases/*/receipt.json"), key=lambda path: path.stat().st_mtime)
         return {receipt["name"]: receipt for receipt in (json.loads(path.read_text()) for path in paths)}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _pack_once():
+    with packing_once():
+        yield
 
 
 @pytest.fixture
