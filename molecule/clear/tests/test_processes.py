@@ -69,7 +69,7 @@ def test_a_renamed_worker_under_a_subreaper_is_found_through_the_device_and_not_
     test = gpus.host.spawn(["python3", "-c", "import time; time.sleep(600)", "test_sglang.py"], "alice")
     gpus.pids.append(test.pid)
     runner = gpus.host.main_pid("ci-runner", "alice")
-    assert int(gpus.host.out(f"ps -o ppid= -p {worker}")) == runner
+    wait_until(lambda: int(gpus.host.out(f"ps -o ppid= -p {worker}")) == runner, what="the runner to adopt it")
     result = gpus.clear(targets=["sglang"])
     assert reasons(result["cleared"]) == {worker: "orphan"}, result
     assert test.alive() and gpus.running(runner)
@@ -189,7 +189,7 @@ def test_each_scope_reaches_further_and_protect_beats_them_all(gpus, reasons):
 def test_train_clears_an_orphan_and_leaves_the_server_to_the_pause(gpus, reasons):
     env = {"LD_PRELOAD": "/opt/lab/sim-build/libsimgpu-preload.so", "SIMGPU_MEMORY": "0=50G"}
     server = gpus.host.spawn("llama-server -m /opt/lab/models/tiny.gguf --port 8080", "alice", env=env)
-    wait_until(lambda: server.pid in gpus.listed())
+    wait_until(lambda: server.pid in gpus.listed() and gpus.host.http("localhost:8080/health"), what=server.output)
     orphan = gpus.orphan("0=20G")
     result = gpus.clear(devices=0, need="55G", scope="user", check=True)
     assert result["reason"] == "blocked" and reasons(result["spared"]) == {server.pid: "llm_server"}

@@ -35,9 +35,12 @@ def test_every_vendor_is_recorded_with_no_controller(idle):
 
     host.logout("alice")
     holder = host.spawn("simgpu hold 1=30G 3=10G --util 80", "alice")
-    wait_until(
-        lambda: {r["index"] for r in table(host, started["path"]) if r["utilization_percent"] == "80"} >= {*"13"}
-    )
+
+    def seen_at_work():
+        busy = (row for row in table(host, started["path"]) if row["utilization_percent"] == "80")
+        return {row["index"] for row in busy if int(row["used_bytes"] or 0) >= 10 * GIB}
+
+    wait_until(lambda: seen_at_work() >= {*"13"})
     holder.kill()
     stopped = host.module("gpu_monitor", lease="plain", state="stopped")
     assert stopped["changed"] and stopped["path"] == started["path"]
@@ -104,7 +107,8 @@ def test_with_a_token_it_ends_with_that_lease_and_leaves_the_receipt_to_the_borr
     joined = host.module("gpu_monitor", token=token, devices="all")
     assert len(recorders(host, "joined")) == 2
     receipt = host.module("gpu_lease", token=token, state="released")["receipt"]
-    assert len(receipt["devices"]) == len(receipt["usage"]) == 1 and not recorders(host, "joined")
+    assert len(receipt["devices"]) == len(receipt["usage"]) == 1
+    wait_until(lambda: not recorders(host, "joined"))
     assert receipt["usage_path"] != joined["path"]
 
 

@@ -73,7 +73,8 @@ def test_docker_containers_return_whether_the_engine_or_a_unit_runs_them(fresh):
     start(host, "docker", "carol", "unpublished", "--restart always")
     host.unit("llm", f"docker run --rm --name in-unit {GPU['docker']} {MOUNTS} -p 8001:8000 localhost/python {VLLM}")
     await_health(host, 8001)
-    wait_until(lambda: held(host) == 20)
+    wait_until(lambda: "listening" in host.out("docker logs unpublished"))
+    assert held(host) == 20
     result = pause(host, user="carol")
     assert [item["name"] for item in result["paused"]] == ["container unpublished"]
     assert "only root" in whys(result)["llm.service"]

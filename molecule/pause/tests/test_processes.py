@@ -35,7 +35,7 @@ def test_a_hand_started_server_returns_byte_for_byte_on_three_borrows(fresh):
         (back,) = restore(host, user=user)
         assert (pids(host, "llama-server"), back["healthy"]) == ([back["pid"]], True)
         assert facts(host, back["pid"]) == expected
-    assert host.read("/home/alice/my models/err log").count("server is listening") == 4
+    wait_until(lambda: host.read("/home/alice/my models/err log").count("server is listening") == 4)
     assert not host.ok("grep -r sesame /home/alice/.local/state/gpulease /var/lib/gpulease")
     host.run("rm -r /home/alice/.local/state/gpulease /var/lib/gpulease")
     assert host.http("localhost:8081/health")
@@ -72,6 +72,7 @@ def test_an_instance_that_the_owner_started_meanwhile_counts_as_restored(fresh):
     theirs = host.spawn(llama(8081, "0=10G", context=1024), "alice")
     host.systemctl("start llm", "alice")
     unit_pid = host.main_pid("llm", "alice")
+    wait_until(lambda: theirs.pid in pids(host, "llama-server"), what=theirs.output)
     back = restore(host)
     assert [item["healthy"] for item in back] == [True] * 4
     assert {theirs.pid, unit_pid} < set(pids(host, "llama-server"))
@@ -112,6 +113,7 @@ def test_twins_both_return_and_what_a_loop_would_respawn_is_paused_through_the_l
     host.write("forever.sh", f"while true; do {llama(8081)}; sleep 1; done", "alice")
     loop = host.spawn("bash forever.sh", "alice")
     await_health(host, 8081)
+    wait_until(lambda: held(host) == 40)
     assert f"name pid {loop.pid} in servers" in pause(host)["left"][0]["why"]
     assert len(pause(host, servers=["twin", loop.pid])["paused"]) == 3
     assert held(host) == 0

@@ -57,7 +57,9 @@ def test_every_kind_is_recognised_paused_and_restored(fresh):
     wait_until(lambda: held(host) == 56)
 
     slow = host.spawn(["curl", "-s", "localhost:3000/generate", "--json", '{"seconds": 4}'], "alice")
+    wait_until(lambda: "tgi_batch_current_size 1" in host.http("localhost:3000/metrics").stdout or not slow.alive())
     assert (hows(pause(host, through_ansible=True)), held(host)) == (hows(plan), 0)
+    wait_until(lambda: not slow.alive())
     assert "generated_text" in slow.output()
     assert not pause(host)["changed"]
     assert [item["healthy"] for item in restore(host)] == [True] * 7

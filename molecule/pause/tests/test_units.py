@@ -124,6 +124,7 @@ def test_servers_adds_any_unit_or_process_and_leaves_the_rest(fresh):
     host.spawn("simgpu hold 0=15G --name whisper", "alice")
     await_health(host, 8081)
     await_health(host, 9000, path="/")
+    wait_until(lambda: held(host) == 45)
     typo = call(host, servers="rendr")
     assert (typo["reason"], typo["changed"]) == ("bad_argument", False)
     servers = [{"unit": "render", "health_url": "http://localhost:9000/"}, "whisper"]

@@ -37,7 +37,8 @@ def test_probe_job_hold_and_recorder_mean_the_same_device(boot, calls):
         image = {"train_image": BUSYBOX} if index else {}
         play = host.playbook("train.yml", {**run, **image, "train_command": "sh -c 'echo sees $(simgpu visible).'"})
         assert play.rc == 0 and f"sees {index}." in play.output, play
-        assert driver.touched(index) == 7 * GIB and driver.device(index)["id"] == ids[index]
+        wait_until(lambda index=index: driver.touched(index) == 7 * GIB, what=driver.holders)
+        assert driver.device(index)["id"] == ids[index]
     for index, released in zip(
         (0, 2), calls(host, "gpu_lease", *({"lease": f"on{n}", "state": "released"} for n in (0, 2)))
     ):
@@ -148,6 +149,7 @@ def test_a_service_that_dies_or_never_answers_fails_with_its_log_and_one_that_ru
     assert (died["reason"], died["exit_code"]) == ("job_failed", 3) and "no weights" in died["msg"]
     assert (slow["reason"], slow["running"]) == ("not_ready", True)
     host.module("gpu_lease", token=slow["token"], idle_timeout=1)
+    wait_until(lambda: host.out("podman ps --quiet --filter status=running", "alice"), what="the container to run")
     host.run("podman exec gpulease-alice-default sh -c 'sleep 3; touch /tmp/ready'", "alice")
     ready = host.module("gpu_container", service, token=slow["token"], command="sh -c 'echo loading; sleep 999'")
     assert (ready["changed"], ready["job_id"], ready["log_tail"]) == (False, slow["job_id"], ["loading"])

@@ -107,7 +107,8 @@ def test_a_paused_server_returns_when_the_hold_is_let_go_and_a_second_run_counts
     for more in ({}, {"train_need": "100G", "train_clear": True}):
         play = host.playbook("train.yml", {**run, **more})
         assert play.rc == 0, play
-        assert driver.touched() >= 100 * GIB and not host.active("llm", "alice")
+        wait_until(lambda: driver.touched() >= 100 * GIB, what=driver.holders)
+        assert not host.active("llm", "alice")
     assert host.playbook("playbooks/hold.yml", {"hold_state": "released"}).rc == 0
     wait_until(lambda: host.http("localhost:8080/health"))
     assert not driver.touched()

@@ -43,6 +43,11 @@ def test_the_unit_is_paused_for_the_job_and_the_hand_started_server_is_untouched
     (job,) = [holder for holder in seen["holders"] if holder["lease"]]
     assert (job["used_bytes"], job["owner"]["kind"], job["lease"]["name"]) == (60 * GIB, "container", "train")
     assert [step["name"] for step in seen["leases"][0]["steps"] if step["kind"] == "unit"] == [story.UNIT]
+    used = f"cut -d, -f12 ~/.local/state/gpulease/*/leases/*.{seen['leases'][0]['id']}/*.csv"
+    wait_until(
+        lambda: any(95 * GIB <= int(cell) < 97 * GIB for cell in box.out(used, "alice").split()[1:]),
+        what="the recorder to sample the job",
+    )
     finish(box)
     assert play.wait().rc == 0, play
     assert story.loaded(box), "the play ended before the model was back"

@@ -74,7 +74,7 @@ def test_every_way_to_run_a_job_on_python_39_and_none_inherits_the_callers_envir
     host.run("touch /tmp/go")
     wait_until(lambda: story.completes(host, story.HAND_PORT), 90)
     wait_until(lambda: not host.ok("pgrep --full 'gpuleas[e]/.*/code/'"), what="the keeper to leave")
-    assert host.out(marked) == ""
+    wait_until(lambda: not host.out(marked), what=lambda: f"these marked processes to go: {host.out(marked)}")
     (receipt,) = host.module("gpu_info", user=user)["receipts"]
     assert receipt["exit_code"] == 0
     assert not engine or host.out(f"{engine} ps --all --quiet", user) == ""
@@ -106,7 +106,7 @@ def test_a_process_of_the_owner_keeps_an_idle_lease_and_a_hung_probe_does_not_ke
     assert host.playbook(play).rc == 0
     with pytest.raises(TimeoutError):
         wait_until(lambda: story.completes(host, story.HAND_PORT), 4)
-    host.run("kill $(cat /tmp/mine); simgpu fault hang")
+    host.run("simgpu fault hang && kill $(cat /tmp/mine)")
     wait_until(lambda: not story.leftovers(host), 120)
     assert story.completes(host, story.HAND_PORT)
     receipt = story.last_receipt(host)

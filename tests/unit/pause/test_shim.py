@@ -39,7 +39,7 @@ def test_of_three_starts_at_once_one_becomes_the_server(tmp_path, children):
     children += starts
     assert wait_for(lambda: [start.poll() for start in starts].count(0) == 2, 30)
     (server,) = (start for start in starts if start.poll() is None)
-    assert processes.argv(server.pid) == processes.argv(original.pid)
+    assert wait_for(lambda: processes.argv(server.pid) == processes.argv(original.pid), 30), processes.argv(server.pid)
     assert processes.environment(server.pid) == {"A": os.fsdecode(b"\xfe\n%h")}
     assert launch_facts.read(server.pid) == launch
 
