@@ -47,7 +47,8 @@ def test_a_job_that_ended_before_the_wait_began_does_not_run_twice(play, tmp_pat
 
 
 def test_an_unused_lease_ends_by_itself_and_a_ttl_stops_even_a_job(play):
-    assert play("- gpulease.core.gpu_lease: {lease: unused, idle_timeout: 1s}\n").rc == 0
+    run = play("- gpulease.core.gpu_lease: {lease: unused, idle_timeout: 1s}\n")
+    assert run.rc == 0, run
     assert play.receipts()["unused"]["released_because"] == "it was idle"
     run = play("""
     - {gpulease.core.gpu_process: {lease: timed, state: started, command: sleep 600}, register: job}
@@ -60,7 +61,8 @@ def test_an_unused_lease_ends_by_itself_and_a_ttl_stops_even_a_job(play):
 
 def test_the_lease_ends_with_its_job_even_after_its_keeper_was_killed(play, tmp_path):
     command = ["sh", "-c", f"while [ ! -e {tmp_path}/go ]; do sleep 0.05; done; exit 4"]
-    assert play("train.yml", {"train_command": command, "train_wait": False}).rc == 0
+    run = play("train.yml", {"train_command": command, "train_wait": False})
+    assert run.rc == 0, run
     (record,) = play.records()
     _boot, keeper, _start = json.loads(record.with_name("keeper.lock").read_text())["identity"]
     os.kill(keeper, signal.SIGKILL)

@@ -122,5 +122,5 @@ def test_a_second_borrow_is_busy_and_leaves_the_first_alone(play, tmp_path):
     assert "caught busy" in play(BORROW).output
     assert play.records()
     (tmp_path / "go").touch()
-    assert first.rc == 0
+    assert first.rc == 0, first
     assert "caught" not in first.output

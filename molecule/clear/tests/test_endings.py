@@ -109,7 +109,7 @@ def test_the_playbook_wants_to_be_told_before_it_clears_several_hosts(fresh_lab)
     first, second = fresh_lab.add_all([{"profile": "nvidia-1"}, {"profile": "amd-2"}])
     pids = {host: int(host.out("simgpu hold 0=20G --detach", "alice")) for host in (first, second)}
     refused = fresh_lab.playbook("gpulease.core.clear", [first, second])
-    assert refused.rc != 0 and "gpulease_hosts" in refused.output
+    assert refused.rc != 0 and "gpulease_hosts" in refused.output, refused
     assert all(host.alive(pid) for host, pid in pids.items())
 
     play = fresh_lab.playbook(

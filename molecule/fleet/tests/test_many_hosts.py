@@ -79,7 +79,7 @@ def test_when_one_host_fails_the_others_stop(lab, fleet, forks):
 def test_when_one_host_is_cut_off_the_others_stop_and_it_restores_itself(lab, fleet):
     play = start(lab, fleet, DISTRIBUTED, forks=2)
     fleet[1].cut_ssh()
-    assert play.wait().rc != 0
+    assert play.wait().rc != 0, play
     assert {name: reasons(play).get(name) for name in ("gpu1", "gpu3")} == {
         "gpu1": "peer_failed",
         "gpu3": "peer_failed",

@@ -109,6 +109,7 @@ def test_ray_itself_starts_recorders_and_an_idle_node_can_still_be_drained(clust
     said = head.out([*script, "--stop"], "bob", env=ENV, cwd="/home/bob/collection")
     assert "Stopped on 1 of 1 nodes." in said and "idle 100% of the time" in said
     asked = {"monitor_state": "reported", "monitor_source": "/shared/ray", "monitor_output": tmp_path}
-    assert head.playbook("playbooks/monitor.yml", asked).rc == 0
+    run = head.playbook("playbooks/monitor.yml", asked)
+    assert run.rc == 0, run
     page = (tmp_path / "report.html").read_text()
     assert "<h2>head</h2>" in page and "<h2>worker</h2>" in page

@@ -94,7 +94,8 @@ def test_a_borrow_runs_beside_a_monitor_and_measures_only_its_job(idle, tmp_path
     assert len(recorders(host, r"gpu_monitor\.default")) == 1 and not recorders(host, "default")
 
     asked = {"monitor_state": "reported", "monitor_source": "borrow", "monitor_output": tmp_path}
-    assert host.playbook("playbooks/monitor.yml", asked).rc == 0
+    run = host.playbook("playbooks/monitor.yml", asked)
+    assert run.rc == 0, run
     page = (tmp_path / "report.html").read_text()
     assert "suggested need 42GiB" in page
     assert [page.count(f'["{phase}",') for phase in ("pause", "job", "restore")] == [1, 1, 1]

@@ -168,7 +168,7 @@ def test_a_secret_reaches_the_job_and_no_argv_log_or_result(boot, engine):
     assert "hunter2" not in host.out("ps -eww -o args")
     assert not host.ok("grep -rl hunter2 /home/carol/.local/state")
     host.run(f"{engine} exec gpulease-carol-train touch /tmp/end", "carol")
-    assert play.wait().rc == 2 and f"| {len(secret) + 1}" in play.output
+    assert play.wait().rc == 2 and f"| {len(secret) + 1}" in play.output, play
     assert "hunter2" not in play.output + json.dumps(play.results) + host.out("journalctl --no-pager")
 
 
@@ -177,7 +177,7 @@ def test_a_gigabyte_of_noise_swamps_neither_the_host_nor_the_controller(boot):
     host.load_image("busybox", "docker")
     script = r"head -c 5000000 /dev/urandom; dd if=/dev/zero bs=1M count=1024; printf '\n\033[2J\377 the end\n'"
     play = host.playbook("train.yml", {"train_image": BUSYBOX, "train_command": ["sh", "-c", script]}, user="carol")
-    assert play.rc == 0 and "the end" in play.output
+    assert play.rc == 0 and "the end" in play.output, play.output[-3000:]
     assert len(play.output) < 1 << 20 and not {"\x1b", "\0", "\a"} & set(play.output)
     assert int(host.out("du -sm /home/carol/.local/state").split()[0]) < 70
     assert int(host.out("du -sm /var/lib/docker/containers").split()[0]) < 5

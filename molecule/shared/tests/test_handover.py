@@ -66,7 +66,8 @@ def test_a_hold_lasts_through_the_image_pull_and_train_keeps_the_slot_between_ru
         f'#!/bin/sh\nif [ "$1" = pull ]; then {pull}; fi\nexec /usr/bin/podman "$@"\n',
         mode=0o755,
     )
-    assert host.playbook("playbooks/hold.yml", {"hold_size": "44G", "hold_devices": "1"}).rc == 0
+    run = host.playbook("playbooks/hold.yml", {"hold_size": "44G", "hold_devices": "1"})
+    assert run.rc == 0, run
     run = {"train_image": "localhost/trainer", "train_need": "45G", "train_hold_after": "30m"}
 
     crash = host.playbook(
@@ -109,6 +110,7 @@ def test_a_paused_server_returns_when_the_hold_is_let_go_and_a_second_run_counts
         assert play.rc == 0, play
         wait_until(lambda: driver.touched() >= 100 * GIB, what=driver.holders)
         assert not host.active("llm", "alice")
-    assert host.playbook("playbooks/hold.yml", {"hold_state": "released"}).rc == 0
+    run = host.playbook("playbooks/hold.yml", {"hold_state": "released"})
+    assert run.rc == 0, run
     wait_until(lambda: host.http("localhost:8080/health"))
     assert not driver.touched()

@@ -163,5 +163,6 @@ def test_the_playbook_wants_hosts_named_and_can_wait_for_a_device(boot, fresh_la
     host.run(f"kill {leaving}")
     assert play.wait().rc == 0, play
     assert (driver.touched(0), driver.touched(1), other.holders()) == (0, 40 * GIB, [])
-    assert host.playbook("playbooks/hold.yml", {"hold_state": "released"}).rc == 0
+    run = host.playbook("playbooks/hold.yml", {"hold_state": "released"})
+    assert run.rc == 0, run
     wait_until(lambda: not leftovers(host))

@@ -62,7 +62,7 @@ def test_runs_pick_side_by_side_and_a_third_waits_and_says_for_what(boot):
     host.run("touch /tmp/one")
     assert (first.wait().rc, third.wait().rc, second.rc) == (0, 0, None), third
     host.run("touch /tmp/two")
-    assert second.wait().rc == 0
+    assert second.wait().rc == 0, second
 
 
 def test_hosts_that_share_a_home_keep_their_leases_and_usage_files_apart(boot, fresh_lab):

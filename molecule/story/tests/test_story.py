@@ -77,7 +77,7 @@ def test_a_failed_job_fails_the_play_with_its_last_lines_after_the_restore(box):
 def test_the_host_restores_without_its_controller(box, fault):
     play = start(box, waiting_job(train_disconnect_timeout=2))
     {"ctrl-c": play.interrupt, "sigkill": play.kill, "ssh": box.cut_ssh}[fault]()
-    assert play.wait().rc != 0
+    assert play.wait().rc != 0, play
     assert not box.active(story.UNIT, "alice"), "the job must go on"
     finish(box)
     story.await_given_back(box)

@@ -103,7 +103,8 @@ def test_a_process_of_the_owner_keeps_an_idle_lease_and_a_hung_probe_does_not_ke
         - ansible.builtin.command: simgpu hold 0=1G --detach --pid-file /tmp/mine
         - gpulease.core.gpu_lease: {token: "{{ borrowed.token }}", idle_timeout: 1s}
     """
-    assert host.playbook(play).rc == 0
+    run = host.playbook(play)
+    assert run.rc == 0, run
     with pytest.raises(TimeoutError):
         wait_until(lambda: story.completes(host, story.HAND_PORT), 4)
     host.run("simgpu fault hang && kill $(cat /tmp/mine)")
@@ -125,5 +126,6 @@ def test_a_server_that_does_not_return_is_named_until_it_is_forgotten(fresh):
     assert (failed["reason"], [step["name"] for step in failed["pending"]]) == ("restore_failed", ["fragile.service"])
     assert story.completes(host, story.HAND_PORT), "one failure must not keep the others down"
     assert "Not given back: fragile.service" in host.module("gpu_info")["summary"]
-    assert host.playbook("gpulease.core.restore", {"restore_forget": "fragile.service"}).rc == 0
+    run = host.playbook("gpulease.core.restore", {"restore_forget": "fragile.service"})
+    assert run.rc == 0, run
     wait_until(lambda: not story.leftovers(host), what=lambda: story.leftovers(host))
