@@ -179,6 +179,14 @@ def test_receipts_go_after_ninety_days_but_an_open_lease_never_does(store):
     assert {str(recent), str(still_open), str(end_a_lease(store))} == set(store.folders())
 
 
+def test_a_restored_servers_log_goes_after_ninety_days_of_silence(store, tmp_path):
+    for days in (89, 91):
+        (tmp_path / f"server-{days}.log").touch()
+        os.utime(tmp_path / f"server-{days}.log", (time.time() - days * DAY,) * 2)
+    end_a_lease(store)
+    assert [path.name for path in tmp_path.glob("server-*")] == ["server-89.log"]
+
+
 def test_a_clock_that_was_set_back_does_not_prune_the_new_receipt(store):
     for number in range(receipt.KEPT_RECEIPTS):
         finished(store, f"run{number}", -365)

@@ -69,6 +69,10 @@ def _prune(store: Store, latest: str) -> None:
         parent = os.path.join(store.folder, "code")
         copies = [os.path.join(parent, name) for name in files.list_folder(parent)]
         stale += sorted(copies, key=os.path.getmtime, reverse=True)[KEPT_CODE:]
+    logs = (name for name in files.list_folder(store.folder) if name.startswith("server-") and name.endswith(".log"))
+    for path in (os.path.join(store.folder, name) for name in logs):
+        if os.path.getmtime(path) < too_old:
+            files.remove(path)
     for folder in stale:
         import shutil
 
