@@ -98,9 +98,10 @@ class Keeper:
             return
         due = min(idle, now - self.last_seen_work) >= timeout
         if due or min(idle, now - self.looked) >= min(timeout / 4, 30):
-            if self._in_child(partial(_owner_at_work, lease)):
-                self.last_seen_work = clock.now()
+            at_work = self._in_child(partial(_owner_at_work, lease))
             self.looked = clock.now()
+            if at_work:
+                self.last_seen_work = self.looked
 
     def _tend(self) -> None:
         with self.store.locked(timeout=0):

@@ -89,10 +89,10 @@ class Recording:
 
 
 def _current(folder: str, step_id: str) -> Step | None:
-    """The step, while the recorder has work. It goes on through a release, to show the servers' return."""
+    """The step, until it is undone. It goes on through a release, to show the servers' return."""
     lease = load(folder)
     for step in lease.steps("recorder") if lease and lease.same_boot else []:
-        if step["id"] == step_id and not step.get("stopping") and not _expired(step):
+        if step["id"] == step_id and not step.get("stopping"):
             return step
     return None
 
@@ -122,5 +122,7 @@ def main(folder: str, step_id: str) -> None:
             recording.sync()
             if not os.path.exists(os.path.join(folder, RECORD)):
                 return
-        if poked or _expired(step):
+        if poked or _expired(step):  # a later call may have put the expiry off
             step = _current(folder, step_id)
+        if step and _expired(step):  # only here, so that even a slow start leaves a sample
+            return

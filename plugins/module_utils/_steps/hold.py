@@ -168,11 +168,15 @@ def _note_lost_race(lease: Lease, step: Step) -> None:
 
     seen = snapshot(list(step["goals"]))
     gaps = missing(lease, step)
-    for device in seen.devices:
+    for device in (one for one in seen.devices if one.id in gaps):
+        goal = step["goals"][device.id]
+        # A worker reports only once it has finished growing, so the snapshot may know of more.
+        ours = sum(one.bytes_on([device.id]) for one in seen.users_of(device.id) if marker_of(one.pid) == step["id"])
+        gap = min(gaps[device.id], goal["bytes"] + goal["context"] - ours)
         # What has no holder may be our job's, still draining.
         hope = (device.free_bytes or 0) + max(0, (seen.unattributed(device) or 0) - device.idle_bytes)
-        if device.id in gaps and gaps[device.id] > hope - step["goals"][device.id]["keep_free"] + SLACK:
-            lost = f"The hold lost {show_size(gaps[device.id])} of {device.label} in the hand-over to the job."
+        if (gone := gap - max(0, hope - goal["keep_free"])) > SLACK:
+            lost = f"The hold lost {show_size(gone)} of {device.label} in the hand-over to the job."
             lease.note(f"{lost} {others_on(seen, device, step)}")
             step["loss_noted"] = True
     lease.save_if_possible()

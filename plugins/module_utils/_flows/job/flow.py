@@ -111,14 +111,15 @@ def _start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str
 
 
 def _settled_job(call: Call, lease: Lease | None) -> Step | None:
-    """The open lease's running job, once those that have ended are cleaned up."""
+    """The open lease's running job. One that has ended is cleaned up."""
     if lease is None or lease.closing or not lease.steps("job"):
         return None
-    if not call.check_mode:
+    current = job_step.current(lease)  # first, or one that ends in between would be neither running nor on record
+    if not current and not call.check_mode:
         from ..._keeper.release import settle
 
         settle(lease)
-    return job_step.current(lease)
+    return current
 
 
 def _unseen(held: Tenancy, same: Callable[[str, str], bool]) -> str | None:
