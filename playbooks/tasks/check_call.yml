@@ -3,7 +3,7 @@
 - name: Refuse a misspelt variable, or several hosts by accident
   gpulease.core.fail_with:
     reason: bad_argument
-    msg: "{{ (_gpulease_misspelt + [_gpulease_too_many]) | first }}"
+    msg: "{{ _gpulease_misspelt | join(' ') or _gpulease_too_many }}"
   when: _gpulease_misspelt | length > 0 or (_gpulease_playbook != 'restore' and _gpulease_unchosen)
   vars:
     _gpulease_misspelt: "{{ query('gpulease.core.misspelt', _gpulease_playbook) }}"
