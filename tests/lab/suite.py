@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""`make test`: every check, two at a time, each one's output kept together, and one total at the end."""
+"""`make test`: every check, three at a time, each one's output kept together, and one total at the end."""
 
 import argparse
 import contextlib
@@ -19,8 +19,10 @@ from xml.etree import ElementTree
 
 from .common import REPO, unavailable
 
-# The slowest come first, so that the two workers end together. A scenario not named here goes before them all.
-ORDER = ["faults", "story", "pause", "fleet", "shared", "clear", "monitor", "lab"]
+# Lab tests spend part of their time waiting, so it takes three to fill two cores.
+WORKERS = 3
+# The slowest come first, so that the workers end together. A scenario not named here goes before them all.
+ORDER = ["shared", "story", "pause", "fleet", "clear", "monitor", "faults", "lab"]
 TIMEOUT = 20 * 60
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 MAKE = ["make", "--no-print-directory"]
@@ -129,7 +131,7 @@ def main():
     parser.add_argument("scenarios", nargs="*", help="run only these")
     parser.add_argument("--require-lab", action="store_true", help="fail if a lab test is skipped")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="gpulease-test-") as folder, ThreadPoolExecutor(2) as pool:
+    with tempfile.TemporaryDirectory(prefix="gpulease-test-") as folder, ThreadPoolExecutor(WORKERS) as pool:
         suite = Suite(folder, options.require_lab)
         try:
             for job in suite.submit(pool, options.scenarios):

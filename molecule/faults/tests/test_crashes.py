@@ -68,4 +68,4 @@ def test_a_copy_of_the_code_that_was_cut_short_is_never_run(rig):
     borrow = Borrow(rig, "first", DEVICES["unit"])
     assert borrow.acquire() and borrow.pause() and borrow.job(release_on_exit=True), borrow.result
     assert rig.verdict(["unit"]) == []
-    assert rig.events()[-2:] == [("unit", "TERM"), ("unit", "start")]
+    assert rig.life_of("unit") == ["TERM", "start"]

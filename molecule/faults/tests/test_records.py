@@ -21,7 +21,7 @@ def paused(rig, name, devices):
 
 
 def keepers(rig):
-    """The folder of code that each keeper runs, by pid."""
+    """The copy of the code that each keeper runs, by pid."""
     return {pid: argv[3] for pid, argv in rig.processes().items() if argv[4:5] == ["loop"]}
 
 
@@ -71,6 +71,7 @@ def test_the_sample_record_is_released_by_todays_code(rig):
     (made,) = rig.new_folders()
     sample = (REPO / "tests/unit/samples/record-1.json").read_text()
     folder = f".local/state/gpulease/{made.parent.parent.name}/leases/train.{json.loads(sample)['id']}"
+    sample = sample.replace(json.loads(sample)["machine_id"], rig.host.read("/etc/machine-id").strip())
     rig.host.write(f"{folder}/record.json", sample, "alice", mode=0o600)
     rig.host.run(f"systemctl --user stop llm; podman stop llm; kill {rig.copies('process')[0]}", "alice")
     wait_until(lambda: rig.silent() == list(KINDS))
@@ -107,8 +108,8 @@ def test_an_older_keeper_hands_over_to_a_newer_modules_code_and_never_back(rig, 
     assert rig.verdict(["process"]) == []
     (folder,) = rig.new_folders()
     assert json.loads((folder / "receipt.json").read_text())["released_because"] == "its ttl passed"
-    assert rig.events()[-2:] == [("process", "TERM"), ("process", "start")]
-    assert new_code.rpartition("/")[0] == old_code.rpartition("/")[0]
+    assert rig.life_of("process") == ["TERM", "start"]
+    assert new_code.partition("/code/")[0] == old_code.partition("/code/")[0]
 
 
 def test_a_full_disk_stops_a_new_pause_but_no_release_or_receipt(rig):

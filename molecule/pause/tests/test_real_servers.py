@@ -165,6 +165,7 @@ def test_a_router_can_be_unloaded_and_a_request_is_cut_off_only_at_the_drain_tim
     assert host.http("localhost:8080/completion", {"model": "tiny", "prompt": "hi", "n_predict": 1})
     endless = {"prompt": "hi", "n_predict": 30000, "ignore_eos": True}
     host.spawn(["curl", "localhost:8081/completion", "--json", json.dumps(endless)], "alice")
+    wait_until(lambda: host.http("localhost:8081/slots").json()[0]["is_processing"])
     result = pause(host, method="unload")
     assert (hows(result), router.alive(), held(host)) == ({"llama-server": "unloaded"}, True, 30)
     assert "method is unload" in result["left"][0]["why"]

@@ -156,6 +156,10 @@ class Rig:
     def events(self):
         return [tuple(line.split()) for line in (self.folder / "events").read_text().splitlines()]
 
+    def life_of(self, name):
+        """A stop sends CONT after TERM, which the witness sees only if it has not exited yet."""
+        return [event for who, event in self.events() if who == name and event != "CONT"]
+
     def processes(self):
         found, proc = {}, self.path("/proc")
         for pid in filter(str.isdigit, os.listdir(proc)):
