@@ -61,6 +61,17 @@ def test_a_command_is_split_and_never_expanded(value):
     assert options.words(value, "command") == ["python", "a b", "$HOME", "x,y", "3"]
 
 
+def test_a_comment_after_a_command_is_dropped_as_by_a_shell():
+    command = "# it's tonight's\ntrain a#b '#1' \"x #2\" \\#3 y\\ #4  # don't \"wait\n--fast"
+    assert options.words(command, "command") == ["train", "a#b", "#1", "x #2", "#3", "y #4", "--fast"]
+
+
+@pytest.mark.parametrize("value", ["ollama  # the team's", "ollama, vllm ; both"])
+def test_a_comment_that_an_ini_file_left_in_a_list_of_names_is_refused(value):
+    with pytest.raises(Failure, match="has a comment"):
+        options.selectors(value, "protect")
+
+
 def test_a_test_bracket_is_not_taken_for_a_list():
     assert options.words('[ "a" = "a" ]', "ready") == ["[", "a", "=", "a", "]"]
 

@@ -16,6 +16,8 @@ MOST_ITEMS = 4096
 LONGEST_TEXT = 128 * 1024 - 1  # the kernel's limit for one argument
 # The fields by which an item of `servers`, `targets` or `protect` can name something.
 SELECTORS = ("name", "kind", "unit", "container", "process", "pid", "port")
+# To a shell, only a # that begins a word begins a comment. shlex would also cut `a#b`.
+_QUOTED_OR_COMMENT = r"""("(?:\\.|[^"\\])*"|'[^']*'|\\.#*)|(?<!\S)#[^\n]*"""
 
 
 def text(value: object, option: str) -> str:
@@ -47,6 +49,8 @@ def selectors(value: object, option: str) -> list[Any]:
             value = json.loads(value)
         except (ValueError, RecursionError):
             raise bad_argument(option, "the text looks like a list or a mapping, but it is not JSON.") from None
+    if isinstance(value, str) and re.search(r"\s[#;]", value):  # as a name, it would quietly match nothing
+        raise bad_argument(option, f"{value!r} has a comment. Ansible keeps one after a value in an INI file: move it.")
     return items(value.replace(",", "\n") if isinstance(value, str) else value, option)
 
 
@@ -59,7 +63,8 @@ def words(value: object, option: str) -> list[str]:
     value = _decoded(value)
     if isinstance(value, str):
         try:
-            value = shlex.split(re.sub(r"(?<=\s)\\\r?\n", "", text(value, option)))
+            plain = re.sub(_QUOTED_OR_COMMENT, lambda match: match[1] or "", text(value, option), flags=re.DOTALL)
+            value = shlex.split(re.sub(r"(?<=\s)\\\r?\n", "", plain))
         except ValueError as error:
             raise bad_argument(option, f"{error}. Close the quote, or give a list.") from None
     return texts(value, option)
