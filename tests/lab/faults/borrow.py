@@ -29,6 +29,10 @@ class Borrow:
     def pause(self, **more):
         return self._call("llm_pause", need=NEED, **more)
 
+    def hold(self):
+        """As train_hold_after does. Its time is passed as the idle timeout is."""
+        return self._call("gpu_hold", size=NEED, ttl=IDLE_TIMEOUT, after_job=True)
+
     def job(self, seconds=0.1, **more):
         """It needs the memory that the pause has freed."""
         module, image = "gpu_process", {}

@@ -16,14 +16,19 @@ from .borrow import Borrow
 from .rig import DEVICES, KINDS, PATIENCE
 
 TRIES = 2
-MODULES = ("gpu_lease", "llm_pause", "gpu_process", "gpu_container")
-DAEMONS = ("keeper", "runner", "shim")
+MODULES = ("gpu_lease", "llm_pause", "gpu_process", "gpu_container", "gpu_hold")
+DAEMONS = ("keeper", "runner", "shim", "holder")
 
 
 class Story(NamedTuple):
     kind: str
     leases: int
     released_by: str  # `module` or `keeper`, which is also the side that crashes
+    hold: bool = False
+
+    @property
+    def name(self):
+        return self.kind + " with a hold" * self.hold
 
     @property
     def container_job(self):
@@ -35,6 +40,8 @@ class Story(NamedTuple):
             borrow = Borrow(rig, "one", devices, self.container_job)
             borrow.acquire()
             borrow.pause()
+            if self.hold:
+                borrow.hold()
             borrow.job(release_on_exit=by_keeper)
             if not by_keeper:
                 borrow.release()
@@ -57,18 +64,19 @@ class Point(NamedTuple):
     occurrence: int
 
     def __str__(self):
-        kind, leases, _ = self.story
-        return f"{kind}, {leases} lease{'s' * (leases > 1)}: {self.label} #{self.occurrence}"
+        leases = self.story.leases
+        return f"{self.story.name}, {leases} lease{'s' * (leases > 1)}: {self.label} #{self.occurrence}"
 
 
 STORIES = [Story(*parts) for parts in itertools.product(KINDS, (1, 2), ("module", "keeper"))]
+STORIES += [Story("unit", 1, side, hold=True) for side in ("module", "keeper")]
 
 
 def discover(rig, story):
     """The points of a run with no crash, so a new write in the product becomes a new point by itself."""
     rig.reset()
     story.play(rig)
-    wait_until(lambda: not rig.busy(), PATIENCE, rig.evidence)
+    wait_until(lambda: (story.hold and rig.skip_idle_time()) or not rig.busy(), PATIENCE, rig.evidence)
     problems = rig.verdict([story.kind], story.container_job)
     assert not problems and (story.kind, "TERM") in rig.events(), f"{story}: {problems}\n{rig.evidence()}"
     trace = rig.trace()
@@ -123,7 +131,7 @@ def run(rigs, stories=STORIES, each=None, seed=0, only="", say=print):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m lab.faults.crashes", description=__doc__)
-    parser.add_argument("--each", type=int, help="only this many points of each of the 12 stories")
+    parser.add_argument("--each", type=int, help="only this many points of each story")
     parser.add_argument("--only", default="", help="only the points whose names contain this")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--hosts", type=int, default=4)
@@ -131,9 +139,9 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     with Lab() as lab:
         tally, failures = run(crew.rigs(lab, options.hosts), each=options.each, seed=options.seed, only=options.only)
-    print(f"\n{'service':10} {'leases':>6} {'in the':>7} {'crashes':>8}")
+    print(f"\n{'service':16} {'leases':>6} {'in the':>7} {'crashes':>8}")
     for story in STORIES:
-        print(f"{story.kind:10} {story.leases:6} {story.released_by:>7} {tally[story]:8}")
+        print(f"{story.name:16} {story.leases:6} {story.released_by:>7} {tally[story]:8}")
     print(*failures, sep="\n")
     counts = f"{tally['found']} points found, {tally['crashed']} crashes, {tally['missed']} points not reached again"
     print(f"{counts}, {len(failures)} failed, in {time.monotonic() - began:.0f} s.")

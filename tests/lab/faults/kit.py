@@ -8,7 +8,7 @@ import shutil
 from ..common import HERE, LabError, call
 
 FOLDER = "/home/faults"
-MODULES = ("gpu_lease", "llm_pause", "gpu_process", "gpu_container", "gpu_info")
+MODULES = ("gpu_lease", "llm_pause", "gpu_process", "gpu_container", "gpu_hold", "gpu_info")
 # Compiling is most of what a module call costs, so the host's Python does it once.
 COMPILE = """
 import glob, importlib.util, marshal, zipfile

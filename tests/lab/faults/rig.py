@@ -22,7 +22,7 @@ KINDS = tuple(DEVICES)
 PORTS = {"unit": 8001, "container": 8002, "process": 8003, "bystander": 8004}
 SECRET = "a-secret-of-the-rig"
 # In a finished lease's folder. Anything else there is a leftover.
-KEPT = ("receipt.json", "job-*.log", "job-*.status", "job-*.seen", "gpu_usage_*.csv", "recorder-*.json")
+KEPT = ("receipt.json", "*.status", "job-*.log", "job-*.seen", "gpu_usage_*.csv", "recorder-*.json")
 PATIENCE = 90
 # Long enough for a slow machine. Trials do not wait for it: see Rig.skip_idle_time.
 IDLE_TIMEOUT = 25
@@ -119,7 +119,7 @@ class Rig:
         return bool(pids) and self.host.ok(["kill", f"-{signal.SIGKILL}", *pids])
 
     def skip_idle_time(self):
-        """If only keepers are left to act, move their boot clock past the idle timeout, as a suspend would."""
+        """If only daemons that wait are left, move their boot clock past the idle timeout, as a suspend would."""
         if time.monotonic() < self.next_skip:
             return
         self.next_skip = time.monotonic() + 0.3
@@ -127,7 +127,7 @@ class Rig:
             records = [json.loads((folder / "record.json").read_text()) for folder in self.open_leases()]
             if not records or any(record["closing"] for record in records):
                 return
-            if all(" loop " in line or " recorder " in line for line in self.busy()):
+            if all({"loop", "recorder", "holder"} & set(line.split()) for line in self.busy()):
                 self.control.skipped += IDLE_TIMEOUT
                 self.next_skip += 3
 
