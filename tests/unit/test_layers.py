@@ -43,6 +43,24 @@ def test_a_layer_imports_only_lower_ones_and_the_standard_library(layer):
     assert not wrong
 
 
+def shipped(path, found):
+    """The files that Ansible packs with this one: all that an import statement names, and so on."""
+    for name in imports(path):
+        for file in (REPO / f"{part.replace('.', '/')}.py" for part in (name, name.rpartition(".")[0])):
+            if name.startswith("plugins.") and file.exists() and file not in found:
+                found.add(file)
+                shipped(file, found)
+    return found
+
+
+@pytest.mark.parametrize("name", specs.MODULES)
+def test_a_module_ships_one_flow_and_the_undos_only_if_it_can_open_a_lease(name):
+    files = {str(path.relative_to(UTILS)) for path in shipped(REPO / f"plugins/modules/{name}.py", set())}
+    assert "_flows/call.py" in files
+    assert len([file for file in files if file.endswith("/flow.py")]) <= 1
+    assert ("_keeper/release.py" in files) == (name not in ("gpu_info", "gpu_usage_info", "gpu_vram_clear"))
+
+
 def documented(name):
     page = yaml.safe_load(importlib.import_module(f"{specs.PLUGINS}.modules.{name}").DOCUMENTATION)
     options = {}
