@@ -11,6 +11,7 @@ import uuid
 from typing import NamedTuple
 
 from .common import LabError, in_cgroup, wait_until
+from .direct import run_module
 from .machine import Machine
 from .plays import module_play
 
@@ -193,3 +194,7 @@ class Host(Machine):
         if not run.results:
             raise LabError(f"{name} did not run:\n{run.output}")
         return run.results[-1]["result"]
+
+    def call(self, name, args=None, /, *, user="alice", check=False, **more):
+        """The same without Ansible's controller, so without its packing and the action plugins."""
+        return run_module(self, name, {**(args or {}), **more}, user, check)

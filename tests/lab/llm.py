@@ -1,17 +1,11 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """LLM servers in lab hosts, and llm_pause against them."""
 
-import functools
 import json
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
 
-from . import PYTHON39, REPO, wait_until
+from . import wait_until
 
 GIB = 1 << 30
-MODULES, PACKAGE = "/opt/modules", "ansible_collections/gpulease/core"
 SERVERS = "/opt/lab/servers"
 TINY = "/opt/lab/models/tiny.gguf"
 PRELOAD = "LD_PRELOAD=/opt/lab/sim-build/libsimgpu-preload.so"
@@ -45,29 +39,8 @@ def pids(host, name):
     return [int(pid) for pid in host.out(["pgrep", "--runstates", "D,R,S", "-x", name], check=False).split()]
 
 
-@functools.cache
-def _sources():
-    """The modules and what they need of Ansible, compiled for Python 3.9, as a tar file."""
-    import ansible
-
-    with tempfile.TemporaryDirectory() as folder:
-        plain = shutil.ignore_patterns("__pycache__", "facts", "powershell", "csharp")
-        shutil.copytree(Path(ansible.__file__).parent / "module_utils", f"{folder}/ansible/module_utils", ignore=plain)
-        shutil.copytree(REPO / "plugins", f"{folder}/{PACKAGE}/plugins", ignore=plain)
-        Path(folder, "ansible/__init__.py").touch()
-        subprocess.run([PYTHON39, "-m", "compileall", "-qq", folder], check=False)  # the controller's plugins may fail
-        return subprocess.run(["tar", "-cC", folder, "."], capture_output=True, check=True).stdout
-
-
-def call(host, module="llm_pause", *, user="alice", check=False, **args):
-    """A module over SSH with no controller, at a fraction of the cost. `host.module` also tests what Ansible ships."""
-    if not host.exists(MODULES):
-        host.run(f"mkdir {MODULES} && tar -xC {MODULES} --no-same-owner && chmod -R a+rX {MODULES}", stdin=_sources())
-    given = json.dumps({"ANSIBLE_MODULE_ARGS": {**args, "_ansible_check_mode": check}})
-    command = [PYTHON39, "-m", f"{PACKAGE.replace('/', '.')}.plugins.modules.{module}"]
-    run = host.ssh(command, user, check=False, stdin=given, env={"PYTHONPATH": MODULES}, timeout=300)
-    assert run.stdout, run.stderr
-    return run.json()
+def call(host, module="llm_pause", **args):
+    return host.call(module, **args)
 
 
 def pause(host, *, through_ansible=False, **args):

@@ -62,7 +62,7 @@ class Bench:
         return bool(set(self.host.out(f"ps -L -o state= -p {pid}", check=False).split()) - {"Z"})
 
     def clear(self, **args):
-        return self.host.module("gpu_vram_clear", **args)
+        return (self.host.module if "play" in args else self.host.call)("gpu_vram_clear", **args)
 
     def reset(self):
         for command, user in self.cleanups:

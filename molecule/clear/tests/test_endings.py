@@ -96,7 +96,7 @@ def test_an_idle_ascend_chip_is_clean_and_a_mounted_one_is_blocked(other):
     result = gpus.clear(devices=3, scope="user")
     assert result["reason"] == "blocked" and "squatter" in result["msg"] and not result["changed"]
 
-    result = gpus.host.module("gpu_process", devices=3, command="true", state="started")
+    result = gpus.host.call("gpu_process", devices=3, command="true", state="started")
     assert result["reason"] == "blocked" and "squatter" in result["msg"], result
 
     orphan = gpus.orphan("1=20G")

@@ -202,7 +202,7 @@ def test_train_clears_an_orphan_and_leaves_the_server_to_the_pause(gpus, reasons
 
 
 def test_a_leases_job_is_never_a_target_and_a_stale_token_ends_nothing(gpus, reasons):
-    started = gpus.host.module("gpu_process", lease="night", devices=3, command="simgpu hold @0=30G", state="started")
+    started = gpus.host.call("gpu_process", lease="night", devices=3, command="simgpu hold @0=30G", state="started")
     assert not started.get("failed"), started
     try:
         job = wait_until(gpus.listed).pop()
@@ -211,4 +211,4 @@ def test_a_leases_job_is_never_a_target_and_a_stale_token_ends_nothing(gpus, rea
         result = gpus.clear(user="root", scope="all", targets="simgpu")
         assert list(reasons(result["cleared"])) == [orphan] and reasons(result["spared"])[job] == "lease"
     finally:
-        gpus.host.module("gpu_lease", lease="night", state="released")
+        gpus.host.call("gpu_lease", lease="night", state="released")

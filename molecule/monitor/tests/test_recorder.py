@@ -26,11 +26,11 @@ def recorders(host, lease):
 
 def test_every_vendor_is_recorded_with_no_controller(idle):
     host, args = idle, {"lease": "plain", "interval": "200ms", "dest": "/var/tmp/a b/usage"}
-    predicted = host.module("gpu_monitor", args, check=True)
+    predicted = host.call("gpu_monitor", args, check=True)
     assert predicted["changed"] and not host.exists("/var/tmp/a b")
     started = host.module("gpu_monitor", args, play={"interpreter": PYTHON39})
     assert started["changed"] and len(table(host, started["path"])) >= 4
-    again = host.module("gpu_monitor", args)
+    again = host.call("gpu_monitor", args)
     assert (again["changed"], again["path"]) == (False, started["path"])
 
     host.logout("alice")
@@ -42,7 +42,7 @@ def test_every_vendor_is_recorded_with_no_controller(idle):
 
     wait_until(lambda: seen_at_work() >= {*"13"})
     holder.kill()
-    stopped = host.module("gpu_monitor", lease="plain", state="stopped")
+    stopped = host.call("gpu_monitor", lease="plain", state="stopped")
     assert stopped["changed"] and stopped["path"] == started["path"]
     assert [round(device["peak_used_bytes"] / GIB) for device in stopped["usage"]] == [0, 30, 0, 10]
     assert [device["idle_percent"] == 100 for device in stopped["usage"]] == [True, False, True, False]
@@ -51,11 +51,11 @@ def test_every_vendor_is_recorded_with_no_controller(idle):
 
 
 def test_it_expires_by_itself_and_still_gives_its_run(host):
-    started = host.module("gpu_monitor", lease="brief", ttl=2, format="dmon", dest="/var/tmp/dmon", devices="0")
+    started = host.call("gpu_monitor", lease="brief", ttl=2, format="dmon", dest="/var/tmp/dmon", devices="0")
     assert started["path"] == f"/var/tmp/dmon/gpu_usage_{host.address.replace('.', '_')}.txt"
     wait_until(lambda: not host.ok(["pgrep", "-f", r"leases/gpu_monitor\.brief\."]))
     assert host.read(started["path"]).splitlines()[2].split()[1:4] == ["0", "0", "0"]
-    stopped = host.module("gpu_monitor", lease="brief", state="stopped")
+    stopped = host.call("gpu_monitor", lease="brief", state="stopped")
     assert (stopped["changed"], stopped["path"]) == (False, started["path"])
     assert [device["idle_percent"] for device in stopped["usage"]] == [100]
 
@@ -76,7 +76,7 @@ def test_bad_input_starts_nothing(host):
 
 def test_a_borrow_runs_beside_a_monitor_and_measures_only_its_job(idle, tmp_path):
     host = idle
-    watching = host.module("gpu_monitor")
+    watching = host.call("gpu_monitor")
     neighbour = host.spawn("simgpu hold 0=20G", "carol")
     wait_until(lambda: "holding" in neighbour.output())
     sim = "env LD_PRELOAD=/opt/lab/sim-build/libsimgpu-preload.so SIMGPU_MEMORY=0=50G"
@@ -88,7 +88,7 @@ def test_a_borrow_runs_beside_a_monitor_and_measures_only_its_job(idle, tmp_path
     neighbour.kill()
     host.systemctl("stop llm", "alice")
     assert trained.rc == 0, trained
-    (receipt,) = (one for one in host.module("gpu_info")["receipts"] if one["name"] == "default")
+    (receipt,) = (one for one in host.call("gpu_info")["receipts"] if one["name"] == "default")
     assert receipt["suggested_need"] == "42GiB"
     assert (receipt["peak_used_bytes"], receipt["usage"][0]["p95_utilization_percent"]) == (58 * GIB, 90)
     assert len(recorders(host, r"gpu_monitor\.default")) == 1 and not recorders(host, "default")
@@ -99,15 +99,15 @@ def test_a_borrow_runs_beside_a_monitor_and_measures_only_its_job(idle, tmp_path
     page = (tmp_path / "report.html").read_text()
     assert "suggested need 42GiB" in page
     assert [page.count(f'["{phase}",') for phase in ("pause", "job", "restore")] == [1, 1, 1]
-    (seen,) = host.module("gpu_usage_info", recorded_by="monitor")["runs"]
+    (seen,) = host.call("gpu_usage_info", recorded_by="monitor")["runs"]
     assert (seen["path"], [lease["name"] for lease in seen["leases"]]) == (watching["path"], ["default"])
 
 
 def test_with_a_token_it_ends_with_that_lease_and_leaves_the_receipt_to_the_borrow(host):
-    token = host.module("gpu_lease", lease="joined", devices="2")["token"]
-    joined = host.module("gpu_monitor", token=token, devices="all")
+    token = host.call("gpu_lease", lease="joined", devices="2")["token"]
+    joined = host.call("gpu_monitor", token=token, devices="all")
     assert len(recorders(host, "joined")) == 2
-    receipt = host.module("gpu_lease", token=token, state="released")["receipt"]
+    receipt = host.call("gpu_lease", token=token, state="released")["receipt"]
     assert len(receipt["devices"]) == len(receipt["usage"]) == 1
     wait_until(lambda: not recorders(host, "joined"))
     assert receipt["usage_path"] != joined["path"]
@@ -115,12 +115,12 @@ def test_with_a_token_it_ends_with_that_lease_and_leaves_the_receipt_to_the_borr
 
 def test_a_stuck_driver_does_not_hold_up_a_release(idle):
     host = idle
-    lease = host.module("gpu_lease", lease="stuck", devices="0")
+    lease = host.call("gpu_lease", lease="stuck", devices="0")
     wait_until(lambda: host.ok("grep -q GPU- /home/alice/.local/state/gpulease/*/leases/stuck.*/*.csv"))
     (pid,) = recorders(host, "stuck")
     host.run("simgpu fault stuck")
     wait_until(lambda: host.out("find ~alice/.local/state/gpulease/*/leases/stuck.*/*.csv ! -newermt '-2 seconds'"))
-    receipt = host.module("gpu_lease", token=lease["token"], state="released")["receipt"]
+    receipt = host.call("gpu_lease", token=lease["token"], state="released")["receipt"]
     assert receipt["usage"][0]["peak_used_bytes"] == 0 and host.alive(pid)
     host.run("simgpu reset")
     wait_until(lambda: not host.alive(pid))
@@ -132,12 +132,12 @@ def test_a_full_disk_is_a_gap_and_a_power_cut_loses_no_run(fresh):
         "mkdir /small && mount -t tmpfs -o size=64k,mode=1777 none /small && head -c 1M /dev/zero >/small/x",
         check=False,
     )
-    refused = host.module("gpu_monitor", dest="/small")
+    refused = host.call("gpu_monitor", dest="/small")
     assert refused["reason"] == "recorder_failed" and "No space" in refused["msg"]
     assert host.out("ls /small") == "x" and not recorders(host, ".*")
 
     host.run("truncate -s 60k /small/x")
-    path = host.module("gpu_monitor", dest="/small", interval="100ms")["path"]
+    path = host.call("gpu_monitor", dest="/small", interval="100ms")["path"]
     wait_until(
         lambda: host.ok("grep -q 'No space' $(ls -t ~alice/.local/state/gpulease/*/*/*/recorder-*.json | head -1)")
     )
@@ -146,9 +146,9 @@ def test_a_full_disk_is_a_gap_and_a_power_cut_loses_no_run(fresh):
     wait_until(lambda: len(table(host, path)) > rows)
     assert all(row["temperature_celsius"] and None not in row for row in table(host, path))
 
-    path = host.module("gpu_monitor")["path"]  # other settings, so a new run
+    path = host.call("gpu_monitor")["path"]  # other settings, so a new run
     host.power_cut()
     host.boot()
     host.run(f"printf 2027-01-04T09:00:0 >>{path}")
-    stopped = host.module("gpu_monitor", state="stopped")
+    stopped = host.call("gpu_monitor", state="stopped")
     assert stopped["path"] == path and stopped["usage"][0]["sampled_seconds"] >= 1

@@ -1,7 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The simulated driver's own account of the devices, and several module calls in one play."""
-
-import json
+"""The simulated driver's own account of the devices, and several module calls in a row."""
 
 import pytest
 
@@ -44,11 +42,4 @@ def boot(fresh):
 @pytest.fixture
 def calls():
     """calls(host, module, args, args, ...) gives each call's result, failed or not."""
-
-    def run(host, module, *each, user="alice"):
-        tasks = [{f"gpulease.core.{module}": args, "ignore_errors": True} for args in each]
-        play = host.playbook(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]) + "\n", user=user)
-        assert len(play.results) == len(each), play.output
-        return [event["result"] for event in play.results]
-
-    return run
+    return lambda host, module, *each, user="alice": [host.call(module, args, user=user) for args in each]

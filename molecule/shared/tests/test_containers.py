@@ -31,7 +31,7 @@ def test_a_job_gets_the_chosen_devices_of_every_vendor_and_no_others(boot, engin
 def test_probe_job_hold_and_recorder_mean_the_same_device(boot, calls):
     host, driver = boot("nvidia-2+amd-2")
     host.load_image("busybox", user="alice")
-    ids = [device["id"] for device in host.module("gpu_info")["devices"]]
+    ids = [device["id"] for device in host.call("gpu_info")["devices"]]
     for index in (0, 2):  # /dev/nvidia2, which CUDA lists last; card1, which HIP lists last
         run = {"train_name": f"on{index}", "train_devices": str(index), "train_hold_after": "1h", "train_need": "7G"}
         image = {"train_image": BUSYBOX} if index else {}
@@ -118,7 +118,7 @@ def test_a_model_server_on_ascend_is_started_rerun_replaced_and_removed(boot, ca
         False,
     )
     assert inspect()["Id"] == first["Id"]
-    assert host.module("gpu_container", server("v2", recreate=True), user="carol")["changed"]
+    assert host.call("gpu_container", server("v2", recreate=True), user="carol")["changed"]
     assert host.http("localhost:8000/model").stdout == "v2"
 
     removed, again = calls(host, "gpu_container", *[{"state": "absent", "name": "server"}] * 2, user="carol")
@@ -133,7 +133,7 @@ def test_an_idle_chip_is_free_unless_a_container_has_it_mounted(boot, calls):
     job = {"image": BUSYBOX, "command": "simgpu hold @0=28G --seconds 0"}
     blocked, ran = calls(host, "gpu_container", {**job, "devices": 0}, {**job, "devices": 1}, user="carol")
     assert blocked["reason"] == "blocked" and "squatter" in blocked["msg"] and ran["exit_code"] == 0
-    assert host.module("gpu_lease", user="carol", pick=1)["devices"] == [driver.device(1)["id"]]
+    assert host.call("gpu_lease", user="carol", pick=1)["devices"] == [driver.device(1)["id"]]
 
 
 def test_a_service_that_dies_or_never_answers_fails_with_its_log_and_one_that_runs_keeps_its_lease(boot, calls):
@@ -148,10 +148,10 @@ def test_a_service_that_dies_or_never_answers_fails_with_its_log_and_one_that_ru
     )
     assert (died["reason"], died["exit_code"]) == ("job_failed", 3) and "no weights" in died["msg"]
     assert (slow["reason"], slow["running"]) == ("not_ready", True)
-    host.module("gpu_lease", token=slow["token"], idle_timeout=1)
+    host.call("gpu_lease", token=slow["token"], idle_timeout=1)
     wait_until(lambda: host.out("podman ps --quiet --filter status=running", "alice"), what="the container to run")
     host.run("podman exec gpulease-alice-default sh -c 'sleep 3; touch /tmp/ready'", "alice")
-    ready = host.module("gpu_container", service, token=slow["token"], command="sh -c 'echo loading; sleep 999'")
+    ready = host.call("gpu_container", service, token=slow["token"], command="sh -c 'echo loading; sleep 999'")
     assert (ready["changed"], ready["job_id"], ready["log_tail"]) == (False, slow["job_id"], ["loading"])
     host.run("podman stop gpulease-alice-default", "alice")
     wait_until(lambda: not host.ok(["pgrep", "-f", "gpulease"]))

@@ -9,36 +9,36 @@ JOB = "simgpu hold @0=70G {} -- sh -c 'touch /tmp/running; until [ -e /tmp/crash
 
 
 def start_job(host, options=""):
-    started = host.module("gpu_process", state="started", command=JOB.format(options), ready="test -e /tmp/running")
+    started = host.call("gpu_process", state="started", command=JOB.format(options), ready="test -e /tmp/running")
     assert started["running"], started
 
 
 def test_a_hold_yields_to_the_job_and_grows_back_as_a_crashed_job_drains(boot):
     host, driver = boot("nvidia-2")
-    assert host.module("gpu_hold", keep_free="1G")["changed"]
+    assert host.call("gpu_hold", keep_free="1G")["changed"]
     whole = driver.touched(0)
-    started = host.module("gpu_process", state="started", devices=0, command=JOB.format("--drain 4"))
+    started = host.call("gpu_process", state="started", devices=0, command=JOB.format("--drain 4"))
     assert started["running"]
     wait_until(lambda: host.exists("/tmp/running"))
     assert ([h["bytes"] for h in driver.holders(0) if h["bytes"]], driver.touched(1)) == ([70 * GIB], whole)
-    again = host.module("gpu_hold", keep_free="1G")
+    again = host.call("gpu_hold", keep_free="1G")
     assert not again["changed"] and again["lent_devices"] == [driver.device(0)["id"]]
 
     host.run("touch /tmp/crash")
     lowest = []
     wait_until(lambda: lowest.append(driver.free(0)) or driver.touched(0) == whole)
     assert min(lowest) >= GIB
-    assert host.module("gpu_lease", state="released")["receipt"]["warnings"] == []
+    assert host.call("gpu_lease", state="released")["receipt"]["warnings"] == []
 
 
 def test_a_lost_race_is_reported_and_the_hold_returns_when_it_can(boot):
     host, driver = boot("nvidia-1")
-    host.module("gpu_hold", size="75G")
+    host.call("gpu_hold", size="75G")
     start_job(host)
     intruder = driver.neighbour("0=8G")
     host.run("touch /tmp/crash")
     wait_until(lambda: driver.touched() > 70 * GIB)
-    lease = wait_until(lambda: next((found for found in host.module("gpu_info")["leases"] if found["warnings"]), None))
+    lease = wait_until(lambda: next((found for found in host.call("gpu_info")["leases"] if found["warnings"]), None))
     assert (
         "lost 4.3 GiB" in lease["warnings"][0] and f"neighbour (pid {intruder}, 8 GiB) of bob" in lease["warnings"][0]
     )
@@ -51,8 +51,8 @@ def test_the_job_starts_only_once_a_slow_driver_has_freed_the_hold(boot):
     host, driver = boot("nvidia-1")
     host.load_image("python", user="alice")
     host.run("podman commit -q -c 'ENV SIMGPU_DRAIN=3' $(podman create localhost/python true) localhost/slow", "alice")
-    assert host.module("gpu_hold", size="70G", image="localhost/slow")["changed"]
-    assert host.module("gpu_process", command="simgpu hold @0=78G --seconds 0")["exit_code"] == 0
+    assert host.call("gpu_hold", size="70G", image="localhost/slow")["changed"]
+    assert host.call("gpu_process", command="simgpu hold @0=78G --seconds 0")["exit_code"] == 0
     wait_until(lambda: driver.touched() == 70 * GIB)
 
 
@@ -91,9 +91,9 @@ def test_a_holds_container_gives_up_the_chip_for_the_jobs_container(boot):
     host, driver = boot("ascend-910b")
     image = "localhost/python"
     host.load_image("python", "docker")
-    assert host.module("gpu_hold", user="carol", devices=3, size="25G", image=image)["changed"]
+    assert host.call("gpu_hold", user="carol", devices=3, size="25G", image=image)["changed"]
     job = {"state": "started", "image": image, "command": JOB.format("").replace("70G", "28G")}
-    assert host.module("gpu_container", job, user="carol", ready="test -e /tmp/running")["running"]
+    assert host.call("gpu_container", job, user="carol", ready="test -e /tmp/running")["running"]
     assert host.out("docker ps --format {{.Names}}") == "gpulease-carol-default"
     host.run("docker kill gpulease-carol-default")
     wait_until(lambda: driver.touched(3) == 25 * GIB)

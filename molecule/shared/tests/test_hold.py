@@ -21,7 +21,7 @@ def epoch(stamp):
 def test_each_vendors_memory_is_touched_on_the_device_that_was_named_and_shown_with_its_lease(boot):
     host, driver = boot("nvidia-2+amd-2+ascend-910b", read_only=True)
     args = {"lease": "mine", "devices": "0,2,7", "size": "10G"}
-    planned = host.module("gpu_hold", args, check=True)
+    planned = host.call("gpu_hold", args, check=True)
     assert (planned["changed"], planned["held_bytes"], driver.holders()) == (True, 30 * GIB, [])
 
     held = host.module("gpu_hold", args, play={"interpreter": PYTHON39})
@@ -31,14 +31,14 @@ def test_each_vendors_memory_is_touched_on_the_device_that_was_named_and_shown_w
     for holder in driver.holders():
         shown = host.out(f"ps -o args= -p {holder['pid']}", "bob")
         assert shown == f"gpulease hold: lease mine, owner alice, until {held['expires_at']}"
-    info = host.module("gpu_info", user="root")
+    info = host.call("gpu_info", user="root")
     assert info["leases"][0]["hold"]["held_bytes"] == 30 * GIB
     whose = {"name": "mine", "owner": "alice", "kind": "hold", "expires_at": held["expires_at"]}
     assert [holder["lease"] for holder in info["holders"] if holder["used_bytes"]] == [whose] * 3
 
-    part = host.module("gpu_hold", lease="mine", devices=2, state="released")
+    part = host.call("gpu_hold", lease="mine", devices=2, state="released")
     assert part["held_bytes"] == 20 * GIB and {h["device"] for h in driver.holders()} == {0, 7}
-    assert host.module("gpu_hold", lease="mine", state="released")["changed"] and not driver.holders()
+    assert host.call("gpu_hold", lease="mine", state="released")["changed"] and not driver.holders()
     wait_until(lambda: not leftovers(host))
 
 
@@ -92,7 +92,7 @@ def test_on_unified_memory_the_system_keeps_room_to_live(boot, calls, profile):
 
 def test_mig_instances_and_partitions_are_held_apart_from_their_siblings(boot):
     host, driver = boot("nvidia-mig+amd-partitions")
-    assert not host.module("gpu_hold", devices="0,2,4", size="50%")["failed"]
+    assert not host.call("gpu_hold", devices="0,2,4", size="50%")["failed"]
     shares = {h["device"]: h["touched_bytes"] / driver.device(h["device"])["total_bytes"] for h in driver.holders()}
     assert shares == pytest.approx({0: 0.5, 2: 0.5, 4: 0.5}, abs=0.01)
 
@@ -101,9 +101,9 @@ def test_a_hold_expires_on_time_and_its_container_goes_even_with_no_keeper(boot)
     host, driver = boot("amd-2")
     host.load_image("python", user="alice")
     host.run("simgpu fault no-runtime")
-    refused = host.module("gpu_hold", size="1G")
+    refused = host.call("gpu_hold", size="1G")
     assert refused["reason"] == "no_runtime" and "image" in refused["msg"]
-    held = host.module("gpu_hold", devices=1, size="8G", ttl=8, image="localhost/python")
+    held = host.call("gpu_hold", devices=1, size="8G", ttl=8, image="localhost/python")
     assert [(h["device"], h["touched_bytes"]) for h in driver.holders()] == [(1, 8 * GIB)]
     keeper = host.out("systemctl --user list-units --plain --no-legend 'gpulease-keeper-*'", "alice").split()[0]
     host.systemctl(f"stop {keeper}", "alice")
@@ -116,7 +116,7 @@ def test_a_hold_expires_on_time_and_its_container_goes_even_with_no_keeper(boot)
 def test_a_killed_holder_leaves_no_memory_container_or_lease(boot, engine, user, victim):
     host, driver = boot("nvidia-2")
     host.load_image("python", engine, user)
-    held = host.module("gpu_hold", user=user, devices=1, size="8G", image="localhost/python", engine=engine)
+    held = host.call("gpu_hold", user=user, devices=1, size="8G", image="localhost/python", engine=engine)
     ((device, worker),) = [(h["device"], h["pid"]) for h in driver.holders()]
     assert (device, held["held_bytes"]) == (1, 8 * GIB)
     host.run(["kill", "-9", str(worker) if victim == "worker" else host.out(["pgrep", "-f", " holder /"])])

@@ -34,7 +34,7 @@ def test_of_simultaneous_claims_exactly_one_wins(boot):
     host, _ = boot("nvidia-2")
     claims = [module_play("gpulease.core.gpu_lease", {"lease": name, "devices": 0}) for name in "abc"]
     # Each waits for the account's lock, so that they all go for it at the same moment.
-    host.module("gpu_lease", lease="elsewhere", devices=1)
+    host.call("gpu_lease", lease="elsewhere", devices=1)
     gate = host.spawn("flock --no-fork ~/.local/state/gpulease/*/lock sleep 300", "alice")
     wait_until(lambda: host.out(f"ps -o comm= -p {gate.pid}") == "sleep", what="the gate to have the lock")
     plays = [host.playbook(claim, background=True) for claim in claims]
@@ -73,6 +73,6 @@ def test_hosts_that_share_a_home_keep_their_leases_and_usage_files_apart(boot, f
     (one, one_driver), (two, two_driver) = pair
     wait_until(lambda: one_driver.touched() == two_driver.touched() == 20 << 30, what="both holds to grow back")
     assert len(one.out("ls ~/.local/state/gpulease/*/leases/*/gpu_usage_*.csv", "alice").split()) == 2
-    assert one.module("gpu_lease", lease="train", state="released")["changed"]
+    assert one.call("gpu_lease", lease="train", state="released")["changed"]
     assert (one_driver.touched(), two_driver.touched()) == (0, 20 << 30)
-    assert [lease["state"] for lease in two.module("gpu_info")["leases"]] == ["open"]
+    assert [lease["state"] for lease in two.call("gpu_info")["leases"]] == ["open"]
