@@ -194,7 +194,8 @@ class Rig:
         ]
 
     def leftovers(self):
-        found = []
+        # Processes first: by the time an orphaned systemd-run has gone, its unit is there to be seen.
+        found = [f"process {line}" for line in self.busy()]
         for folder in self.new_folders():
             with contextlib.suppress(FileNotFoundError):
                 for path in folder.iterdir():
@@ -205,7 +206,7 @@ class Rig:
             found += [f"unit {path.name}" for path in (*folder.glob("gpulease-*"), *folder.glob("*/gpulease-*"))]
         # The hand-started server now lives in one of these.
         servers = [item for item in found if item.startswith("unit gpulease-server-")]
-        return [item for item in found if item not in servers[:1]] + [f"process {line}" for line in self.busy()]
+        return [item for item in found if item not in servers[:1]]
 
     def await_quiet(self):
         def quiet():
