@@ -220,7 +220,11 @@ class Rig:
         """Wait for the host to finish by itself, and list every broken promise. `kinds` may have been paused."""
         self.await_quiet()
         problems = [f"lost: {name} does not answer" for name in self.silent()]
-        problems += [f"left behind: {item}" for item in self.leftovers()]
+        if left := self.leftovers():
+            # In mid-exec a crashed module's systemd-run has no command line, so the host can look quiet too soon.
+            self.await_quiet()
+            left = self.leftovers()
+        problems += [f"left behind: {item}" for item in left]
         copies = {name: self.copies(name) for name in PORTS}
         for name, pids in copies.items():
             events = [event for who, event in self.events() if who == name]
