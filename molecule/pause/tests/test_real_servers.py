@@ -102,8 +102,8 @@ def test_llama_server_goes_through_three_borrows_and_loses_no_request(fresh, mod
 def test_ollama_goes_through_three_borrows_and_keeps_context_and_keep_alive(fresh):
     host = fresh("nvidia-1")
     start_ollama(host, "alice")
-    # Ollama breaks off an answer that repeats one token, as this model's do unless they are sampled this hot.
-    options = {"num_ctx": 2048, "num_predict": 1200, "temperature": 20}
+    # Ollama breaks off an answer that repeats one token, as this model's often do. With this seed it does not.
+    options = {"num_ctx": 2048, "num_predict": 1200, "temperature": 20, "seed": 1}
     assert host.http(f"{OLLAMA}/api/generate", {"model": "tiny", "keep_alive": -1, "options": options})
     assert host.http(f"{OLLAMA}/api/embed", {"model": "embed", "keep_alive": "5h", "options": {"num_ctx": 256}})
     before = loaded(host)
