@@ -139,11 +139,14 @@ class Actor:
             idle = one.drain(deadline - clock.now())
             answers = any(server.api is one.api and server.counts for server in target.servers)
             if one.api.UNLOAD_WAITS and answers and self.settings.method != "stop":
-                with suppress(Trouble), understood():
-                    # With a client connected it may only seem idle. It is once no request has a model loaded.
-                    while idle and clock.now() < deadline and one.connected() and (models := one.api.models()):
-                        one.api.unload(models, self.unified, deadline - clock.now())
-                        idle = one.drain(deadline - clock.now())
+                try:
+                    with understood():
+                        # With a client connected it may only seem idle. It is once no request has a model loaded.
+                        while idle and clock.now() < deadline and one.connected() and (models := one.api.models()):
+                            one.api.unload(models, self.unified, deadline - clock.now())
+                            idle = one.drain(deadline - clock.now())
+                except Trouble:  # a request may be what kept the model
+                    idle = one.drain(deadline - clock.now())
             if not idle:
                 waited = show_duration(self.settings.drain_timeout)
                 self.warnings.append(f"{target.label} was still answering after {waited}; that request was cut off.")
