@@ -12,7 +12,8 @@ from ansible_collections.gpulease.core.plugins.module_utils._record import usage
 from ansible_collections.gpulease.core.plugins.module_utils._steps.recorder import MAX_BYTES
 from ansible_collections.gpulease.core.plugins.plugin_utils._report import render
 from lab import Lab, wait_until
-from lab.made_up_usage import borrow_events, chromium, rows, run_of
+from lab.browser import Browser
+from lab.made_up_usage import borrow_events, rows, run_of
 from memory import megabytes_on
 
 # The peer: the loop that one would write with NVIDIA's own binding.
@@ -67,6 +68,13 @@ def timed(what, function):
     return value
 
 
+def show(page):
+    with Browser() as browser:
+        browser.open(page)
+        browser.wait_for("""!!document.querySelector('canvas[height="8"]')""")
+        browser.screenshot()
+
+
 def report(folder):
     path, page = folder / "usage.csv", folder / "report.html"
     with open(path, "w") as file:
@@ -79,7 +87,7 @@ def report(folder):
         results = {f"gpu{n}": {"runs": [{**run, "usage_path": str(n)}]} for n in range(hosts)}
         page.write_text(timed(f"Writing a day's report for {hosts} x 8 devices", lambda: render(results, "Usage")))  # noqa: B023
         what = f"Starting Chromium and showing its {page.stat().st_size / 1e6:.1f} MB"
-        timed(what, lambda: chromium(page, f"--screenshot={folder}/shot.png", "--window-size=1280,900"))
+        timed(what, lambda: show(page))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Simulated recordings, written and reduced by the product's own code, and a browser to open reports in."""
+"""Simulated recordings, written and reduced by the product's own code."""
 
 import math
-import os
 import random
-import shutil
-import subprocess
-import tempfile
 
 from ansible_collections.gpulease.core.plugins.module_utils._record import usage, usage_series, usage_summary
 
@@ -51,13 +47,3 @@ def run_of(host, samples, events=()):
     lease = {"name": "train", "devices": [device["id"] for device in summary["usage"]], "events": list(events)}
     where = {"host": host, "lease": "gpu_monitor.default", "path": f"/{host}.csv", "usage_path": f"/{host}.csv"}
     return {**where, "usage_covers": "run", **summary, **usage_series.reduce(lambda: samples, 360), "leases": [lease]}
-
-
-def chromium(page, *flags):
-    """Open a file in headless Chromium, which can resolve no name. Returns its output."""
-    quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    quiet += " --disable-component-update --disable-sync --hide-scrollbars --enable-logging=stderr"
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        argv = [shutil.which("chromium"), *quiet.split(), "--host-resolver-rules=MAP * ~NOTFOUND"]
-        argv += [f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0), *flags, page.as_uri()]
-        return subprocess.run(argv, capture_output=True, text=True, timeout=120, check=True)

@@ -7,26 +7,37 @@ import zlib
 
 import pytest
 from ansible_collections.gpulease.core.plugins.plugin_utils._report import phases, render
-from lab.made_up_usage import borrow_events, chromium, rows, run_of
+from lab.browser import Browser
+from lab.made_up_usage import borrow_events, rows, run_of
 
-needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 NASTY = "</script><img src=x>{{ 6 * 7 }}"
 
 
-def opened(tmp_path, results, title="Usage"):
-    """The page's body once its script has run."""
-    page = tmp_path / "report.html"
-    page.write_text(render(results, title))
-    done = chromium(page, "--dump-dom", "--window-size=1200,900", "--virtual-time-budget=5000")
-    assert ":CONSOLE" not in done.stderr  # a script error, or a request that the page's policy blocked
-    return done.stdout.partition("<body>")[2].partition('<div id="tip"')[0]
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not on PATH")
+    with Browser() as started:
+        yield started
 
 
-@needs_chromium
-def test_charts_show_phases_and_gaps_and_text_stays_text(tmp_path):
+@pytest.fixture
+def show(browser, tmp_path):
+    def opened(results, title="Usage", theme="light"):
+        page = tmp_path / "report.html"
+        page.write_text(render(results, title))
+        browser.open(page, theme)
+        return page
+
+    yield opened
+    assert browser.problems == []
+
+
+def test_charts_show_phases_and_gaps_and_text_stays_text(browser, show):
     samples = (row._replace(power=None) for row in rows("a", 1, 3600, 10, gap=(0.5, 0.6), name=NASTY))
-    results = {NASTY: {"runs": [run_of("a", samples, borrow_events(3600))]}, "gpu2": {"msg": NASTY}}
-    body = opened(tmp_path, results, NASTY)
+    show({NASTY: {"runs": [run_of("a", samples, borrow_events(3600))]}, "gpu2": {"msg": NASTY}}, NASTY)
+    browser.wait_for("!!document.querySelector('svg')")
+    body = browser.value("document.body.innerHTML").partition('<div id="tip"')[0]
     assert (body.count("<svg"), body.count("Not reported")) == (3, 1)
     for kind, (x, width) in {"pause": (200, 580), "job": (220, 560), "restore": (780, 40), "gap": (500, 97)}.items():
         drawn = re.search(rf'<rect class="{kind}" x="([\d.]+)" width="([\d.]+)"', body)
@@ -36,24 +47,35 @@ def test_charts_show_phases_and_gaps_and_text_stays_text(tmp_path):
     assert "No data from" in body
 
 
-@needs_chromium
-def test_a_day_of_100_hosts_is_small_and_draws_only_what_is_near_the_screen(tmp_path):
+def test_a_day_of_100_hosts_is_small_and_draws_only_what_is_near_the_screen(browser, show):
     run = run_of("a", rows("a", 8, 86400, 120), borrow_events(86400))
-    body = opened(tmp_path, {f"gpu{n}": {"runs": [{**run, "usage_path": str(n)}]} for n in range(100)})
-    assert (body.count("<canvas"), body.count('class="device"')) == (100, 800)
-    assert 0 < body.count('height="8"') < 100 and body.count("<svg") < 100
-    assert body.index(">gpu9<") < body.index(">gpu10<")
-    assert (tmp_path / "report.html").stat().st_size < 8 << 20
+    page = show({f"gpu{n}": {"runs": [{**run, "usage_path": str(n)}]} for n in range(100)})
+    assert page.stat().st_size < 8 << 20
+
+    def count(selector):
+        return f"document.querySelectorAll('{selector}').length"
+
+    assert (browser.value(count("canvas")), browser.value(count(".device"))) == (100, 800)
+    assert browser.wait_for(count('canvas[height="8"]')) < 100 and browser.value(count("#run99 svg")) == 0
+    browser.value("document.querySelector('a[href=\"#run99\"]').click()")
+    browser.wait_for(count("#run99 svg"))
+    assert browser.value(count("svg")) < 800  # of 3,200
 
 
-@needs_chromium
-@pytest.mark.parametrize(("scheme", "light"), [(1, True), (0, False)])
-def test_the_page_follows_the_theme(tmp_path, scheme, light):
-    page, shot = tmp_path / "report.html", tmp_path / "shot.png"
-    page.write_text(render({}, "Usage"))
-    chromium(page, f"--screenshot={shot}", f"--blink-settings=preferredColorScheme={scheme}")
-    first_pixel = zlib.decompressobj().decompress(shot.read_bytes().partition(b"IDAT")[2], 4)[1:]
-    assert (min(first_pixel) > 200, max(first_pixel) < 50) == (light, not light)
+def test_the_table_is_in_natural_order_and_sorts_by_a_column(browser, show):
+    loads = {"gpu10": 50, "gpu9": 20, "gpu11": 90}
+    show({host: {"runs": [run_of(host, rows(host, 1, 600, 10, busy=busy))]} for host, busy in loads.items()})
+    names = "[...document.querySelectorAll('tbody th')].map((cell) => cell.textContent).join(' ')"
+    assert browser.value(names) == "gpu9 gpu10 gpu11"
+    browser.value("[...document.querySelectorAll('button')].find((one) => one.textContent === 'Mean').click()")
+    assert browser.value(names) == "gpu11 gpu10 gpu9"
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_the_page_follows_the_theme(browser, show, theme):
+    show({}, theme=theme)
+    first_pixel = zlib.decompressobj().decompress(browser.screenshot().partition(b"IDAT")[2], 4)[1:]
+    assert (min(first_pixel) > 200, max(first_pixel) < 50) == (theme == "light", theme == "dark")
 
 
 def test_a_run_that_two_hosts_return_is_shown_once():
