@@ -22,6 +22,8 @@ from .._system import clock, commands, files, processes
 from .._system.errors import Failure
 
 _PR_SET_CHILD_SUBREAPER = 36
+_LARGEST_PIPE = 1 << 20
+_STALLED_DISK_TIMEOUT = 30
 
 
 def main(folder: str, job_id: str) -> None:
@@ -58,13 +60,15 @@ class Runner:
             self._report(exit_code=127, left_nothing=True, ended=clock.now(), ended_time=time.time())
             return
         self._report(identity=processes.identify(self.child.pid))
-        copier = threading.Thread(target=self._copy_output, daemon=True)
+        ended, ending = os.pipe()
+        copier = threading.Thread(target=self._copy_output, args=[ended], daemon=True)
         copier.start()
         stopped_by = self._watch()
         if stopped_by:
             self._report(stopped_by=stopped_by)
         clean = self._end_container(bool(stopped_by)) if self.spec["engine"] else self._end_processes()
-        copier.join(2)
+        os.close(ending)
+        copier.join(_STALLED_DISK_TIMEOUT)
         self.log.close()
         self._report(exit_code=self.exit_code, left_nothing=clean, ended=clock.now(), ended_time=time.time())
 
@@ -92,10 +96,16 @@ class Runner:
             preexec_fn=prepare,
         )
 
-    def _copy_output(self) -> None:
+    def _copy_output(self, ended: int) -> None:
+        """Until the output closes, or the job has ended: a process that we cannot end may keep it open."""
         assert self.child.stdout
-        while data := os.read(self.child.stdout.fileno(), 1 << 16):
+        output = self.child.stdout.fileno()
+        while ended not in select.select([output, ended], [], [])[0]:
+            if not (data := os.read(output, 1 << 16)):
+                return
             self.log.write(data)
+        if select.select([output], [], [], 0)[0]:
+            self.log.write(os.read(output, _LARGEST_PIPE))
 
     def _watch(self) -> str | None:
         """Until the job exits; or until it must be stopped, and then why."""
