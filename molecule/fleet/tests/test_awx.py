@@ -15,7 +15,7 @@ def box(fresh_for_module):
 
 def cancel_midway(host, folder, **given):
     script = f"echo working; while [ ! -e /host/{folder.name} ]; do sleep 0.05; done"
-    answers = awx.answers(**story.job(script, train_volumes="/tmp:/host", train_disconnect_timeout="8s", **given))
+    answers = awx.answers(**story.job(script, train_volumes="/tmp:/host", train_disconnect_timeout="15s", **given))
     with awx.Job(folder, "train.yml", host.lab.inventory(), answers, host.lab.enter) as job:
         job.wait_for("[gpu1] working")
         assert not story.loaded(host)

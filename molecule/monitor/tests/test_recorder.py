@@ -83,7 +83,8 @@ def test_a_borrow_runs_beside_a_monitor_and_measures_only_its_job(idle, tmp_path
     host.unit("llm", f"{sim} llama-server -m /opt/lab/models/tiny.gguf --port 8080", user="alice")
     wait_until(lambda: host.http("localhost:8080/health"))
     job = {"train_name": "default", "train_devices": "0", "train_need": "50G"}
-    job["train_command"] = "simgpu hold 0=38G --util 90 --seconds 3"
+    samples = f"$(cat /home/alice/.local/state/gpulease/*/leases/default.*/*.csv | grep -c ,{58 * GIB},)"
+    job["train_command"] = f"simgpu hold 0=38G --util 90 -- sh -c 'until [ {samples} -ge 3 ]; do sleep .1; done'"
     trained = host.playbook("playbooks/train.yml", job)
     neighbour.kill()
     host.systemctl("stop llm", "alice")

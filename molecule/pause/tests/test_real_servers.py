@@ -102,8 +102,13 @@ def test_llama_server_goes_through_three_borrows_and_loses_no_request(fresh, mod
 def test_ollama_goes_through_three_borrows_and_keeps_context_and_keep_alive(fresh):
     host = fresh("nvidia-1")
     start_ollama(host, "alice")
-    # Ollama breaks off an answer that repeats one token, as this model's often do. With this seed it does not.
-    options = {"num_ctx": 2048, "num_predict": 1200, "temperature": 20, "seed": 1}
+    options = {"num_ctx": 2048, "num_predict": 1200, "temperature": 20}
+    body = {"model": "tiny", "prompt": "hi", "raw": True, "options": options}
+    # Ollama breaks off an answer that repeats one token, as this model's often do. Which seeds avoid that can depend
+    # on the processor's arithmetic.
+    for options["seed"] in range(1, 20):
+        if '"done":true' in host.http(f"{OLLAMA}/api/generate", body).stdout:
+            break
     assert host.http(f"{OLLAMA}/api/generate", {"model": "tiny", "keep_alive": -1, "options": options})
     assert host.http(f"{OLLAMA}/api/embed", {"model": "embed", "keep_alive": "5h", "options": {"num_ctx": 256}})
     before = loaded(host)
@@ -114,7 +119,6 @@ def test_ollama_goes_through_three_borrows_and_keeps_context_and_keep_alive(fres
         assert (now["embed:latest"], now["tiny:latest"][0]) == ((256, 5), 2048)
         assert now["tiny:latest"][1] > 1e6
 
-    body = {"model": "tiny", "prompt": "hi", "raw": True, "options": options}
     results = three_borrows(host, f"http://{OLLAMA}/api/generate", body, same_models, ("auto", "stop", "auto"))
     assert [hows(result) for result in results] == [{"ollama": "stopped"}] * 3
 
