@@ -50,6 +50,7 @@ def test_the_same_call_moves_only_the_expiry_and_another_size_never_lets_go(boot
     (before,) = driver.holders()
     loop = "while :; do nvidia-smi --query-gpu=memory.used,utilization.gpu --format=csv,noheader,nounits; done"
     watcher = host.spawn(["sh", "-c", loop], "bob")
+    wait_until(lambda: "\n" in watcher.output())
 
     grown, shrunk, refused = calls(host, "gpu_hold", {"size": "60G"}, {"size": "15.5G"}, {"size": "90G", "ttl": "9h"})
     assert (grown["held_bytes"], shrunk["held_bytes"]) == (60 * GIB, 15.5 * GIB)
