@@ -17,7 +17,7 @@ from .common import wait_until
 
 FLAGS = """
 --headless --remote-debugging-pipe --disable-gpu --disable-quic --no-first-run --hide-scrollbars --disable-sync
---disable-background-networking --disable-component-update --disable-dev-shm-usage
+--disable-background-networking --disable-component-update --disable-dev-shm-usage --log-level=3
 '--host-resolver-rules=MAP * ~NOTFOUND'
 """
 # Chromium reads commands from descriptor 3 and answers on 4.
