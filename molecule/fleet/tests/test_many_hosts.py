@@ -52,6 +52,14 @@ def test_one_failure_leaves_the_other_jobs_running_with_more_hosts_than_forks(la
     assert play.output.count("[gpu1] working") == 1
 
 
+def test_brief_jobs_show_their_lines_once_in_a_fleet_of_containers_and_processes(lab, fleet):
+    image = {"gpu1": {"train_image": fleet[0].load_image("busybox", user="alice")}}
+    script = "test -e /run/.containerenv && echo contained || echo bare"
+    play = lab.playbook("train.yml", fleet[:2], {**TRAIN, "train_command": ["sh", "-c", script]}, host_vars=image)
+    assert play.rc == 0, play
+    assert (play.output.count("[gpu1] contained"), play.output.count("[gpu2] bare")) == (1, 1), play
+
+
 def test_a_distributed_job_starts_after_every_pause_and_gets_the_rendezvous(lab, fleet):
     for host in fleet:
         host.write("/tmp/code", "0")

@@ -27,5 +27,7 @@ _train_lost: >-
        ansible_play_hosts | map('extract', hostvars) | selectattr('_train_fine', 'defined') | selectattr('_train_fine')
        | map(attribute='inventory_hostname') | list
      ) | sort if _train_together else [] }}
-_train_go_on: "{{ train_result.running | default(false) and not _train_lost }}"
+# A job that succeeded before its first turn still takes that turn, which prints its lines.
+_train_unread: "{{ train_result.log_cursor is not defined and train_result.msg is not defined }}"
+_train_go_on: "{{ (train_result.running | default(false) or _train_unread) and not _train_lost }}"
 _train_failure_details: [exit_code, log_path, log_tail]
