@@ -108,6 +108,8 @@ def test_a_paused_server_returns_when_the_hold_is_let_go_and_a_second_run_counts
     for more in ({}, {"train_need": "100G", "train_clear": True}):
         play = host.playbook("train.yml", {**run, **more})
         assert play.rc == 0, play
+        for line in ("Job train succeeded", "llm.service is still paused.", "Lease train stays for its hold"):
+            assert line in play.output.rpartition("Summary")[2]
         wait_until(lambda: driver.touched() >= 100 * GIB, what=driver.holders)
         assert not host.active("llm", "alice")
     run = host.playbook("playbooks/hold.yml", {"hold_state": "released"})

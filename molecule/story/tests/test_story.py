@@ -138,6 +138,8 @@ def test_a_cancelled_job_stops_gracefully_and_only_its_own_container_is_touched(
 def test_a_detached_run_leaves_the_release_to_the_host_and_restore_ends_it(box):
     play = box.playbook("train.yml", waiting_job(train_wait="no"))
     assert play.rc == 0, play
+    for line in ("Job train is running", f"{story.UNIT} is still paused.", "Lease train stays for its job."):
+        assert line in play.output
     assert not box.active(story.UNIT, "alice")
     restore = box.playbook("gpulease.core.restore")
     assert "Job train was stopped" in restore.output, restore

@@ -10,7 +10,7 @@ from .._keeper import policy
 from .._record import code, views
 from .._record.lease import GUEST, Lease
 from .._steps import job
-from .._steps.kinds import WORK
+from .._steps.kinds import PAUSES, WORK
 from .._system import clock
 from .._system.errors import Failure, bad_argument
 from .._system.text import listed
@@ -152,8 +152,8 @@ def _release_one(call: Call, held: Tenancy, lease: Lease, forget: list[str]) -> 
             lease.data["release_when_done"] = True
             lease.data["job_key"] = None
         call.result["lease"] = views.lease_view(lease)
-        call.summary.append(f"Lease {lease.name} stays for {listed(step['label'] for step in kept)}.")
-        call.summary.append("The host gives everything back by itself when that ends.")
+        jobs = [job.view(lease, step) for step in lease.steps("job")] or lease.data["jobs"][-1:]
+        call.summary += [*map(views.job_line, jobs), *views.staying_lines(lease.name, lease.steps(*PAUSES), kept)]
         return
     call.changed = True
     if call.check_mode:

@@ -9,7 +9,7 @@ from .._system import clock
 from .._system.quantities import show_duration, show_size
 from .._system.text import listed
 from . import daemons
-from .lease import Lease
+from .lease import Lease, Step
 
 _ENDINGS = {
     "max_time": "was stopped at its max_time",
@@ -60,6 +60,17 @@ def receipt_lines(receipt: dict[str, Any]) -> list[str]:
     lines += [restored_line(entry) for entry in receipt["paused"]] or ["Nothing was paused."]
     lines += [f"Warning: {warning}" for warning in receipt["warnings"]]
     return [*lines, f"Lease {receipt['name']} on {listed(receipt['devices'])} ended: {receipt['released_because']}."]
+
+
+def staying_lines(name: str, pauses: list[Step], work: list[Step]) -> list[str]:
+    """For a lease that outlasts the run, because of its job or its hold."""
+    lines = [f"{step['label']} is still paused." for step in pauses]
+    whys = (f"its {step['kind']}" + _until(step.get("expires")) for step in work)
+    return [*lines, f"Lease {name} stays for {' and '.join(whys)}. Then the host gives everything back by itself."]
+
+
+def _until(moment: float | None) -> str:
+    return "" if moment is None else f", until {clock.stamp(moment)}"
 
 
 def usage_line(device: dict[str, Any]) -> str:
