@@ -25,7 +25,7 @@ def test_a_guest_cannot_stop_the_job_and_a_stale_token_never_acquires(play):
     assert started["running"]
     assert (joined["changed"], joined["attached"], joined["job_id"]) == (False, True, started["job_id"])
     assert (by_guest["changed"], by_guest["receipt"]) == (False, None)
-    assert rival["reason"] == "busy"
+    assert (rival["reason"], rival["summary"]) == ("busy", rival["msg"])
     assert (released["changed"], released["receipt"]["jobs"][0]["stopped_by"]) == (True, "request")
     assert (again["changed"], again["receipt"]) == (False, released["receipt"])
     assert stale["reason"] == "lease_lost"

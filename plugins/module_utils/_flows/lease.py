@@ -64,9 +64,10 @@ def _acquire(call: Call, held: Tenancy, wish: Wish | None, idle_timeout: float |
             raise Failure("busy", f"The lease {existing.name!r} is in use for another job. {advice}")
         guest = theirs is not None  # else it was only kept for the next run, and that is us
     call.result.update(devices=device_ids, attached=guest, job_id=running["id"] if running else None)
-    call.summary.append(f"Lease {held.name} on {listed(device_ids)}" + (" is held already." if existing else "."))
+    outcome = f"Lease {held.name} on {listed(device_ids)}" + (" is held already." if existing else ".")
     if call.check_mode:
         held.require_unclaimed(device_ids)
+        call.summary.append(outcome)
         call.changed = not existing
         call.result["token"] = ""
         call.result["lease"] = views.lease_view(existing) if existing else {"name": held.name, "devices": device_ids}
@@ -75,6 +76,7 @@ def _acquire(call: Call, held: Tenancy, wish: Wish | None, idle_timeout: float |
     settings = {"implicit": False, "idle_timeout": idle_timeout, "expires": expires, "job_key": job_key}
     lease = held.acquire(device_ids, **settings)
     call.changed |= not existing
+    call.summary.append(outcome)
     if existing and not guest:
         if held.token:
             settings.update(job_key=job_key or lease.data["job_key"], expires=expires or lease.data["expires"])
