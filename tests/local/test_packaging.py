@@ -27,6 +27,7 @@ class User:
 
     def run(self, *argv, tools=ANSIBLE_PLAYBOOK.parent, stderr=subprocess.STDOUT, **env):
         env.update(HOME=str(self.home), PATH=f"{tools}:/usr/bin:/bin", LC_ALL="C.UTF-8", ANSIBLE_NOCOLOR="1")
+        env["ANSIBLE_REMOTE_TMP"] = str(self.home / "tmp")  # its default is in the account's real home
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": stderr}
         done = subprocess.run(argv, cwd=self.home, env=env, text=True, timeout=600, **streams)
         assert done.returncode == 0, done.stdout
