@@ -28,7 +28,7 @@ def ansible(server, tmp_path):
         source.write_text(json.dumps({"plugin": "gpulease.core.ray", "url": server.url, **settings}))
         clean = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         argv = [ANSIBLE_PLAYBOOK.with_name(tool), "-i", source, *args]
-        env = {**clean, "HOME": str(tmp_path), **(env or {})}
+        env = {**clean, "HOME": str(tmp_path), "ANSIBLE_REMOTE_TMP": str(tmp_path / "tmp"), **(env or {})}
         done = subprocess.run(argv, cwd=REPO, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         assert TOKEN not in done.stdout + done.stderr
         return done
