@@ -92,7 +92,8 @@ def test_a_zombie_whose_threads_hold_the_device_is_signalled_and_its_parent_is_n
 
 def test_a_mapping_alone_makes_a_holder_and_a_kfd_entry_of_no_bytes_does_not(other, reasons):
     gpus = other("amd-2")
-    mapper, monitor = gpus.orphan("0=20G --map 0"), gpus.orphan("0=0")
+    # A launcher that outlives its worker earns a second look, at a device that is clear by then.
+    mapper, monitor = gpus.orphan("0=20G --map 0", "root", "sh -c '{}; exec sleep 600'"), gpus.orphan("0=0")
     assert "/dev/dri" not in gpus.host.out(f"ls -l /proc/{mapper}/fd")
     result = gpus.clear(user="root", scope="all")
     assert list(reasons(result["cleared"])) == [mapper]

@@ -17,7 +17,7 @@ from . import ending, report
 from .arguments import own_lease, read_policy
 from .facts import gather
 from .lineage import AGENTS, line_of
-from .plan import plan
+from .plan import keep_reasons, plan
 from .terms import Facts, Gauge, Verdict, gauge
 
 ROUNDS = 3
@@ -81,7 +81,7 @@ class _Clearing:
         self.wanted, self.before = self.ids, self.before or self.devices
         again = frozenset(pid for pid, process in facts.table.items() if process.stat.identity() in self.launchers)
         self.facts = facts._replace(seen=facts.seen._replace(devices=self.devices), respawners=again)
-        self.verdicts, self.looked = plan(self.facts, self.policy), True
+        self.verdicts, self.looked = keep_reasons(plan(self.facts, self.policy), self.verdicts), True
 
     def measurable(self, devices: list[Device]) -> list[Device]:
         """Unknown is not clean, and no reason to kill. But `all` need not fail for a display chip's sake."""

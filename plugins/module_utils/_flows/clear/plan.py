@@ -25,6 +25,17 @@ def plan(facts: Facts, policy: Policy) -> list[Verdict]:
     return [*agents.values(), *verdicts, *planner.mounts(verdicts)]
 
 
+def keep_reasons(verdicts: list[Verdict], earlier: list[Verdict]) -> list[Verdict]:
+    """Once a device is clear, nobody on it is needed. Why a holder was spared while it mattered says more."""
+    spared = {v.holder.identity: v for v in earlier if v.holder and v.reason in ("no_memory", "only_open")}
+    found = []
+    for verdict in verdicts:
+        if verdict.reason == "not_needed" and verdict.holder and (first := spared.get(verdict.holder.identity)):
+            verdict = verdict._replace(reason=first.reason, why=first.why)
+        found.append(verdict)
+    return found
+
+
 class _Planner(Rules):
     def keep_containers_whole(self, verdicts: list[Verdict]) -> list[Verdict]:
         """Stopping a container ends everything in it, so whatever is spared there spares it."""
