@@ -1,7 +1,7 @@
 ---
 namespace: gpulease
 name: core
-version: 0.1.0
+version: 0.2.0
 readme: README.md
 description: Borrow a GPU host for a job, and give it back as it was.
 authors:

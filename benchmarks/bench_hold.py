@@ -27,7 +27,7 @@ def holder(host):
     """Seconds and memory of the daemon and its worker together."""
     result = host.module("gpu_hold", size="40GiB")
     assert result["held_bytes"] == 40 << 30, result
-    daemon = host.out(["pgrep", "-f", " holder /home/"])
+    daemon = host.out(["pgrep", "-f", " hold /home/"])
     sizes = megabytes_on(host, daemon, host.out(["pgrep", "-P", daemon]))
     seconds = float(host.out(["python3", "-c", READY, daemon]))
     host.module("gpu_hold", state="released")

@@ -8,8 +8,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from ansible_collections.gpulease.core.plugins.module_utils._record import usage, usage_summary
 from ansible_collections.gpulease.core.plugins.module_utils._steps.recorder import MAX_BYTES
+from ansible_collections.gpulease.core.plugins.module_utils._usage import rows as usage
+from ansible_collections.gpulease.core.plugins.module_utils._usage import summary as usage_summary
 from ansible_collections.gpulease.core.plugins.plugin_utils._report import render
 from lab import Lab, wait_until
 from lab.browser import Browser

@@ -128,12 +128,13 @@ summary:
   type: str
 """
 
-from ..module_utils._flows.call import run_module
-from ..module_utils._flows.job import container, flow, terms
+from ..module_utils._ansible.module import run_module
+from ..module_utils._daemons import programs  # noqa: F401  # pylint: disable=unused-import
+from ..module_utils._flows.job import container
 
 
 def main() -> None:
-    run_module(lambda call: flow.run(call, container.Container), {**terms.SPEC, **container.SPEC})
+    run_module(container.run, container.OPTIONS)
 
 
 if __name__ == "__main__":

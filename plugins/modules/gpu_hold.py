@@ -28,10 +28,12 @@ attributes:
     support: full
 options:
   state:
-    description: V(released) lets go, on O(devices) or else on all of the hold's.
+    description:
+      - V(prepared) checks the options and the vendor's library, and pulls the image. It needs no lease.
+      - V(released) lets go, on O(devices) or else on all of the hold's.
     type: str
     default: held
-    choices: [held, released]
+    choices: [prepared, held, released]
   size:
     description:
       - How much to hold on each device, such as V(48GiB) or V(75%). Give this or O(keep_free).
@@ -120,24 +122,13 @@ summary:
   type: str
 """
 
-from typing import Any
-
-from ..module_utils._flows.call import run_module
+from ..module_utils._ansible.module import run_module
+from ..module_utils._daemons import programs  # noqa: F401  # pylint: disable=unused-import
 from ..module_utils._flows.hold import flow
-
-SPEC: dict[str, dict[str, Any]] = {
-    "state": {"type": "str", "default": "held", "choices": ["held", "released"]},
-    "size": {"type": "raw"},
-    "keep_free": {"type": "raw"},
-    "ttl": {"type": "raw", "default": "1h"},
-    "after_job": {"type": "bool", "default": False},
-    "image": {"type": "str"},
-    "engine": {"type": "str", "default": "auto", "choices": ["auto", "podman", "docker"]},
-}
 
 
 def main() -> None:
-    run_module(flow.run, SPEC)
+    run_module(flow.run, flow.OPTIONS)
 
 
 if __name__ == "__main__":

@@ -79,12 +79,12 @@ summary:
   type: str
 """
 
+from ..module_utils._ansible.module import run_module
 from ..module_utils._flows import info
-from ..module_utils._flows.call import run_module
 
 
 def main() -> None:
-    run_module(info.run, {})
+    run_module(info.run, info.OPTIONS)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ options:
     description:
       - V(acquired) on a name that is held joins that lease. The token is then a guest's, with which a release
         never stops a running job.
+      - V(acquired) with O(token) changes the options that are given, and keeps the others.
     type: str
     default: acquired
     choices: [acquired, released]
@@ -45,11 +46,10 @@ options:
   idle_timeout:
     description:
       - Release after this long with no changing call, job, hold, or new process of this account on the devices.
-      - V(never) turns it off.
+      - V(never) turns it off. A new lease gets V(1h) unless this is given.
     type: raw
-    default: 1h
   ttl:
-    description: Stop the job and release after this long, whatever is running.
+    description: Stop the job and release after this long, whatever is running. V(never) turns it off.
     type: raw
   job:
     description:
@@ -57,9 +57,8 @@ options:
       - The job modules return a suitable text as C(job).
     type: str
   record:
-    description: Record the devices' usage for the receipt.
+    description: Record the devices' usage for the receipt. A new lease does unless this is V(false).
     type: bool
-    default: true
   keep_work:
     description: For V(released). If a job or hold is still running, leave the release to the host, for when it ends.
     type: bool
@@ -133,25 +132,13 @@ summary:
   type: str
 """
 
+from ..module_utils._ansible.module import run_module
+from ..module_utils._daemons import programs  # noqa: F401  # pylint: disable=unused-import
 from ..module_utils._flows import lease
-from ..module_utils._flows.call import run_module
-
-SPEC: dict[str, dict[str, object]] = {
-    "state": {"type": "str", "default": "acquired", "choices": ["acquired", "released"]},
-    "pick": {"type": "raw"},
-    "wait_timeout": {"type": "raw", "default": 0},
-    "idle_timeout": {"type": "raw", "default": "1h"},
-    "ttl": {"type": "raw"},
-    "job": {"type": "str"},
-    "record": {"type": "bool", "default": True},
-    "keep_work": {"type": "bool", "default": False},
-    "all": {"type": "bool", "default": False},
-    "forget": {"type": "raw"},
-}
 
 
 def main() -> None:
-    run_module(lease.run, SPEC)
+    run_module(lease.run, lease.OPTIONS)
 
 
 if __name__ == "__main__":

@@ -133,24 +133,13 @@ reason:
   type: str
 """
 
-from typing import Any
-
+from ..module_utils._ansible.module import run_module
+from ..module_utils._daemons import programs  # noqa: F401  # pylint: disable=unused-import
 from ..module_utils._flows import monitor
-from ..module_utils._flows.call import run_module
-
-SPEC: dict[str, dict[str, Any]] = {
-    "state": {"type": "str", "choices": ["started", "stopped"], "default": "started"},
-    "interval": {"type": "raw", "default": "1s"},
-    "ttl": {"type": "raw", "default": "24h"},
-    "dest": {"type": "raw"},
-    "format": {"type": "str", "choices": ["csv", "dmon"], "default": "csv"},
-    "address": {"type": "raw"},
-    "max_size": {"type": "raw", "default": "16MiB"},
-}
 
 
 def main() -> None:
-    run_module(monitor.run, SPEC)
+    run_module(monitor.run, monitor.OPTIONS)
 
 
 if __name__ == "__main__":

@@ -81,13 +81,13 @@ summary:
   type: str
 """
 
-from ..module_utils._flows.call import run_module
-from ..module_utils._flows.job import flow, terms
-from ..module_utils._flows.job.process import Process
+from ..module_utils._ansible.module import run_module
+from ..module_utils._daemons import programs  # noqa: F401  # pylint: disable=unused-import
+from ..module_utils._flows.job import process
 
 
 def main() -> None:
-    run_module(lambda call: flow.run(call, Process), terms.SPEC)
+    run_module(process.run, process.OPTIONS)
 
 
 if __name__ == "__main__":

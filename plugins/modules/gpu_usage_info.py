@@ -103,22 +103,12 @@ summary:
   type: str
 """
 
-from typing import Any
-
+from ..module_utils._ansible.module import run_module
 from ..module_utils._flows import usage
-from ..module_utils._flows.call import run_module
-
-SPEC: dict[str, dict[str, Any]] = {
-    "recorded_by": {"type": "str", "choices": ["any", "monitor", "borrow"], "default": "any"},
-    "lease": {"type": "str"},
-    "last": {"type": "int", "default": 1},
-    "path": {"type": "raw"},
-    "points": {"type": "int", "default": 360},
-}
 
 
 def main() -> None:
-    run_module(usage.run, SPEC)
+    run_module(usage.run, usage.OPTIONS)
 
 
 if __name__ == "__main__":

@@ -186,26 +186,12 @@ unkillable:
   elements: dict
 """
 
-from typing import Any
-
-from ..module_utils._flows.call import run_module
+from ..module_utils._ansible.module import run_module
 from ..module_utils._flows.clear import flow
-
-SPEC: dict[str, dict[str, Any]] = {
-    "need": {"type": "raw"},
-    "max_used": {"type": "raw"},
-    "scope": {"type": "str", "default": "orphans", "choices": ["orphans", "user", "all"]},
-    "targets": {"type": "raw"},
-    "protect": {"type": "raw"},
-    "grace": {"type": "raw", "default": "60s"},
-    "timeout": {"type": "raw", "default": "30s"},
-    "remove_containers": {"type": "bool", "default": False},
-    "count_servers_as_free": {"type": "bool", "default": False},
-}
 
 
 def main() -> None:
-    run_module(flow.run, SPEC)
+    run_module(flow.run, flow.OPTIONS)
 
 
 if __name__ == "__main__":

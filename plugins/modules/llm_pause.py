@@ -146,24 +146,13 @@ summary:
   type: str
 """
 
-from ..module_utils._flows.call import run_module
+from ..module_utils._ansible.module import run_module
+from ..module_utils._daemons import programs  # noqa: F401  # pylint: disable=unused-import
 from ..module_utils._flows.pause import flow
-
-SPEC: dict[str, dict[str, object]] = {
-    "state": {"type": "str", "default": "paused", "choices": ["paused", "restored"]},
-    "need": {"type": "raw"},
-    "servers": {"type": "raw"},
-    "protect": {"type": "raw"},
-    "method": {"type": "str", "default": "auto", "choices": ["auto", "unload", "stop"]},
-    "exclusive": {"type": "bool", "default": False},
-    "drain_timeout": {"type": "raw", "default": "2m"},
-    "grace": {"type": "raw", "default": "30s"},
-    "health_timeout": {"type": "raw", "default": "10m"},
-}
 
 
 def main() -> None:
-    run_module(flow.run, SPEC)
+    run_module(flow.run, flow.OPTIONS)
 
 
 if __name__ == "__main__":

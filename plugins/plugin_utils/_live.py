@@ -123,6 +123,7 @@ class JobAction(LiveAction):
         result = first
         while True:
             self.say(result.pop("log_lines", []))
+            result.pop("follower", None)
             if result.get("failed") or not result.get("running") or time.monotonic() >= deadline or called_off():
                 return {**first, **result, "changed": first.get("changed", False)}
             watch: Result = {key: args[key] for key in ("lease", "token", "state_dir") if key in args}

@@ -4,7 +4,9 @@
 import math
 import random
 
-from ansible_collections.gpulease.core.plugins.module_utils._record import usage, usage_series, usage_summary
+from ansible_collections.gpulease.core.plugins.module_utils._usage import rows as usage
+from ansible_collections.gpulease.core.plugins.module_utils._usage import series as usage_series
+from ansible_collections.gpulease.core.plugins.module_utils._usage import summary as usage_summary
 
 GIB = 1 << 30
 START = 1799053200  # 2027-01-04 09:00 UTC

@@ -20,7 +20,7 @@ class _Asked(BaseException):
 
 def module_spec(name):
     """What the module hands to AnsibleModule."""
-    with mock.patch(f"{PLUGINS}.module_utils._flows.call._Module", side_effect=_Asked) as ansible_module:
+    with mock.patch(f"{PLUGINS}.module_utils._ansible.module._Module", side_effect=_Asked) as ansible_module:
         try:
             importlib.import_module(f"{PLUGINS}.modules.{name}").main()
         except _Asked:

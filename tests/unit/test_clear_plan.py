@@ -178,7 +178,7 @@ def test_a_container_is_stopped_whole_or_not_at_all():
     assert boxed().add(51, b=9, owner=BOXED).plan(scope="user") == {50: "spans"}
     assert boxed().add(51, a=9, owner=BOXED, server="vllm").plan(scope="user") == {50: "llm_server", 51: "llm_server"}
     notebook = Host().add(52, "jupyter").table[52]
-    assert boxed(inmates={BOX.id: [notebook]}).plan(scope="user", protect=["jupyter"]) == {50: "protect"}
+    assert boxed(container_processes={BOX.id: [notebook]}).plan(scope="user", protect=["jupyter"]) == {50: "protect"}
     assert Host().add(50, a=30, owner=BOXED).plan(scope="all") == {50: "not_permitted"}
 
 

@@ -88,7 +88,7 @@ def test_an_old_cdi_spec_is_addressed_by_nvidias_own_number_and_never_guessed():
 
 
 def run_line(devices, host=DOCKER, **options):
-    spec = {**terms.SPEC, **container.SPEC}
+    spec = container.OPTIONS
     call = Call({**{name: spec[name].get("default") for name in spec}, "lease": "a", "image": "img", **options})
     runtime = container.Container(call, terms.parse(call))
     runtime._engine, runtime._host = Engine(host.engine), host

@@ -4,10 +4,11 @@
 import os
 
 import pytest
+from ansible_collections.gpulease.core.plugins.module_utils._daemons import hold as holder
 from ansible_collections.gpulease.core.plugins.module_utils._flows.hold import plan
-from ansible_collections.gpulease.core.plugins.module_utils._keeper import holder, holder_worker
 from ansible_collections.gpulease.core.plugins.module_utils._probe.cpu import SystemMemory
 from ansible_collections.gpulease.core.plugins.module_utils._probe.model import Device
+from ansible_collections.gpulease.core.plugins.module_utils._steps import hold_worker
 from ansible_collections.gpulease.core.plugins.module_utils._system.quantities import GIB, MIB, Size
 
 CARD = Device("GPU-1", 0, "nvidia", "card", False, 80 * GIB, 30 * GIB, 50 * GIB, runtime_id="GPU-1")
@@ -65,7 +66,7 @@ class Memory:
 
     def take(self, size):
         if size > min(self.free, self.largest):
-            raise holder_worker.Full
+            raise hold_worker.Full
         self.give(-size)
         return size
 
@@ -75,7 +76,7 @@ class Memory:
 
 
 def pile_of(memory, wanted, keep_free=0, reserve=0):
-    pile = holder_worker.Pile(memory)
+    pile = hold_worker.Pile(memory)
     pile.wanted, pile.keep_free, pile.reserve = wanted, keep_free, reserve
     pile.adjust()
     return pile
@@ -111,7 +112,7 @@ def test_a_context_that_does_not_fit_is_not_kept(free):
 
 def test_on_unified_memory_the_systems_figure_counts_and_not_the_runtimes(monkeypatch):
     memory = Memory(100 * GIB)
-    monkeypatch.setattr(holder_worker, "system_available", lambda: memory.free - 90 * GIB)
+    monkeypatch.setattr(hold_worker, "system_available", lambda: memory.free - 90 * GIB)
     pile_of(memory, 50 * GIB, reserve=4 * GIB)
     assert 94 * GIB <= memory.free < 94 * GIB + 8 * MIB
 

@@ -10,7 +10,7 @@ from lab import REPO
 
 RUN = """
 import json, os, sys, time
-from ansible_collections.gpulease.core.plugins.module_utils._keeper.runner import Runner
+from ansible_collections.gpulease.core.plugins.module_utils._daemons.runner import Runner
 
 class SlowDisk(Runner):
     def run(self):

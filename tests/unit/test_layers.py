@@ -10,7 +10,7 @@ import pytest
 import yaml
 from lab import REPO, specs
 
-LAYERS = ["_flows", "_keeper", "_steps", "_record", "_servers", "_probe", "_system"]
+LAYERS = ["_ansible", "_daemons", "_flows", "_lease", "_steps", "_usage", "_record", "_servers", "_probe", "_system"]
 UTILS = REPO / "plugins/module_utils"
 
 
@@ -27,13 +27,13 @@ def imports(path):
 
 def test_every_file_is_in_a_layer():
     assert {path.relative_to(UTILS).parts[0] for path in UTILS.rglob("*.py")} == set(LAYERS)
-    assert [path.parent.name for path in UTILS.rglob("__init__.py") if path.read_text()] == ["_flows"]
+    assert [path.parent.name for path in UTILS.rglob("__init__.py") if path.read_text()] == []
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_lower_ones_and_the_standard_library(layer):
     allowed = [f"plugins.module_utils.{lower}." for lower in LAYERS[LAYERS.index(layer) :]]
-    allowed += ["ansible.module_utils."] if layer == "_flows" else []
+    allowed += ["ansible.module_utils."] if layer == "_ansible" else []
     wrong = [
         f"{path.name}: {name}"
         for path in (UTILS / layer).rglob("*.py")
@@ -57,8 +57,8 @@ def shipped(path, found):
 def test_a_module_ships_one_flow_and_the_undos_only_if_it_can_open_a_lease(name):
     files = {str(path.relative_to(UTILS)) for path in shipped(REPO / f"plugins/modules/{name}.py", set())}
     assert "_flows/call.py" in files
-    assert len([file for file in files if file.endswith("/flow.py")]) <= 1
-    assert ("_keeper/release.py" in files) == (name not in ("gpu_info", "gpu_usage_info", "gpu_vram_clear"))
+    assert len([file for file in files if file.endswith("/flow.py")]) <= 1 + (name == "gpu_hold")
+    assert ("_lease/release.py" in files) == (name not in ("gpu_info", "gpu_usage_info", "gpu_vram_clear"))
 
 
 def documented(name):

@@ -51,8 +51,8 @@ def test_what_the_host_can_never_offer_is_not_waited_for(wish):
 
 
 def test_ordinary_spellings():
-    assert pick.parse(" 2 ") == pick.parse({"count": "2", "free": ""}) == pick.Wish(2, None)
-    assert pick.parse({"free": "1 gb"}) == pick.Wish(1, Size(GIB)) and pick.parse("") is None
+    assert pick.parse(" 2 ") == pick.parse({"count": "2", "free": ""}) == pick.PickRequest(2, None)
+    assert pick.parse({"free": "1 gb"}) == pick.PickRequest(1, Size(GIB)) and pick.parse("") is None
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._keeper import policy, receipt, survival
-from ansible_collections.gpulease.core.plugins.module_utils._keeper.release import release
+from ansible_collections.gpulease.core.plugins.module_utils._lease import policy, receipt, survival
+from ansible_collections.gpulease.core.plugins.module_utils._lease.release import release
 from ansible_collections.gpulease.core.plugins.module_utils._record import daemons, lock, views
 from ansible_collections.gpulease.core.plugins.module_utils._record.lease import FORMAT, load
 from ansible_collections.gpulease.core.plugins.module_utils._record.store import Store

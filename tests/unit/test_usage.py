@@ -9,8 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._record import usage, usage_files, usage_series
-from ansible_collections.gpulease.core.plugins.module_utils._record.usage_summary import summarise
+from ansible_collections.gpulease.core.plugins.module_utils._usage import outputs as usage_files
+from ansible_collections.gpulease.core.plugins.module_utils._usage import rows as usage
+from ansible_collections.gpulease.core.plugins.module_utils._usage import series as usage_series
+from ansible_collections.gpulease.core.plugins.module_utils._usage.summary import summarise
 
 SAMPLE = Path(__file__).with_name("samples") / "usage-1.csv"
 GIB, T0 = 1 << 30, 1799053200

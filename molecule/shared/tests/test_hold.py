@@ -120,7 +120,7 @@ def test_a_killed_holder_leaves_no_memory_container_or_lease(boot, engine, user,
     held = host.call("gpu_hold", user=user, devices=1, size="8G", image="localhost/python", engine=engine)
     ((device, worker),) = [(h["device"], h["pid"]) for h in driver.holders()]
     assert (device, held["held_bytes"]) == (1, 8 * GIB)
-    host.run(["kill", "-9", str(worker) if victim == "worker" else host.out(["pgrep", "-f", " holder /"])])
+    host.run(["kill", "-9", str(worker) if victim == "worker" else host.out(["pgrep", "-f", " hold /"])])
     wait_until(lambda: not driver.holders() and not leftovers(host))
     assert not host.out(f"{engine} ps --all --quiet", user)
 

@@ -17,9 +17,11 @@ from .._system import processes
 from .._system.errors import Failure, explain
 from .._system.quantities import show_size
 from .._system.text import listed, printable
-from .call import Call
+from .call import Call, Options
 
 _MOST_RECEIPTS = 10
+
+OPTIONS: Options = {}
 
 
 def run(call: Call) -> None:

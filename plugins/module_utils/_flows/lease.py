@@ -6,7 +6,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from .._keeper import policy
+from .._lease import policy
 from .._record import code, views
 from .._record.lease import GUEST, Lease
 from .._steps import job
@@ -15,12 +15,24 @@ from .._system import clock
 from .._system.errors import Failure, bad_argument
 from .._system.text import listed
 from . import options
-from .call import Call
+from .call import Call, Options
 from .tenancy import Tenancy, enter
 
 if TYPE_CHECKING:
-    from .._keeper import recorder as _recorder_daemon  # noqa: F401  (named so that Ansible ships it)
-    from .pick import Wish
+    from .pick import PickRequest
+
+OPTIONS: Options = {
+    "state": {"type": "str", "default": "acquired", "choices": ["acquired", "released"]},
+    "pick": {"type": "raw"},
+    "wait_timeout": {"type": "raw", "default": 0},
+    "idle_timeout": {"type": "raw"},
+    "ttl": {"type": "raw"},
+    "job": {"type": "str"},
+    "record": {"type": "bool"},
+    "keep_work": {"type": "bool", "default": False},
+    "all": {"type": "bool", "default": False},
+    "forget": {"type": "raw"},
+}
 
 
 def run(call: Call) -> None:
@@ -33,6 +45,10 @@ def run(call: Call) -> None:
         from . import pick
 
         wish = pick.parse(call.params["pick"])
+    if call.params["idle_timeout"] is None:
+        call.params["idle_timeout"] = "1h"
+    if call.params["record"] is None:
+        call.params["record"] = True
     timeouts = {name: options.limit(call.params, name) for name in ("idle_timeout", "ttl")}
     patience = 0 if call.check_mode else options.duration(call.params, "wait_timeout")
     refusals: list[Failure] = []
@@ -52,7 +68,9 @@ def run(call: Call) -> None:
         raise refusals[0]
 
 
-def _acquire(call: Call, held: Tenancy, wish: Wish | None, idle_timeout: float | None, ttl: float | None) -> None:
+def _acquire(
+    call: Call, held: Tenancy, wish: PickRequest | None, idle_timeout: float | None, ttl: float | None
+) -> None:
     existing, job_key = held.lease, call.params["job"] or None
     running = job.current(existing) if existing else None
     device_ids = _choose(held, wish)
@@ -94,7 +112,7 @@ def _acquire(call: Call, held: Tenancy, wish: Wish | None, idle_timeout: float |
     call.result["lease"] = views.lease_view(lease)
 
 
-def _choose(held: Tenancy, wish: Wish | None) -> list[str]:
+def _choose(held: Tenancy, wish: PickRequest | None) -> list[str]:
     if wish is None:
         from .._probe.devices import read_devices
 
@@ -113,7 +131,7 @@ def _choose(held: Tenancy, wish: Wish | None) -> list[str]:
 
 def _take_over(lease: Lease) -> None:
     """Start a new run in a lease that a hold has kept."""
-    from .._keeper.release import settle
+    from .._lease.release import settle
 
     settle(lease)
     lease.data["release_when_done"] = False

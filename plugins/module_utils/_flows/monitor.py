@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._record import code, views
 from .._record.lease import Lease, Step
@@ -14,14 +14,21 @@ from .._system import clock
 from .._system.errors import Failure, bad_argument
 from .._system.quantities import GIB, KIB, show_duration, show_size
 from . import options, tenancy
-
-if TYPE_CHECKING:
-    from .._keeper import recorder as daemon  # noqa: F401  (named so that Ansible ships it)
-    from .call import Call  # only here, so that examples/ray can run this flow where there is no Ansible
+from .call import Call, Options
 
 INTERVALS = (0.1, 3600.0)
 SIZES = (64 * KIB, GIB // 4)
 _SUMMARY_TIMEOUT = 180.0
+
+OPTIONS: Options = {
+    "state": {"type": "str", "choices": ["started", "stopped"], "default": "started"},
+    "interval": {"type": "raw", "default": "1s"},
+    "ttl": {"type": "raw", "default": "24h"},
+    "dest": {"type": "raw"},
+    "format": {"type": "str", "choices": ["csv", "dmon"], "default": "csv"},
+    "address": {"type": "raw"},
+    "max_size": {"type": "raw", "default": "16MiB"},
+}
 
 
 def run(call: Call) -> None:
@@ -140,7 +147,7 @@ def _count(device_ids: list[str]) -> str:
 
 
 def _end(call: Call, lease: Lease, steps: list[Step]) -> None:
-    from .._keeper.release import end_work
+    from .._lease.release import end_work
 
     call.changed |= bool(steps)
     if not call.check_mode:

@@ -20,7 +20,7 @@ _YES_OR_NO = {"true": True, "yes": True, "false": False, "no": False}
 _ALONE, _BESIDE_OTHERS, _AFTER_PAUSING = range(3)
 
 
-class Wish(NamedTuple):
+class PickRequest(NamedTuple):
     count: int  # type: ignore[assignment]
     free: Size | None
     pause: bool = True  # whether an LLM server's memory counts as obtainable
@@ -30,7 +30,7 @@ class Wish(NamedTuple):
         return f"{devices} with {self.free} free" if self.free else f"{devices} that nobody uses"
 
 
-def parse(value: object) -> Wish | None:
+def parse(value: object) -> PickRequest | None:
     if options.blank(value):
         return None
     fields = value if isinstance(value, dict) else {"count": value}
@@ -40,7 +40,7 @@ def parse(value: object) -> Wish | None:
     if set(fields) - {"count", "free", "pause"} or not countable or pause is None:
         raise bad_argument("pick", f"{value!r} is not a count, nor like {{count: 2, free: 40GiB}}.")
     free = None if options.blank(fields.get("free")) else parse_size(fields["free"], "pick.free")
-    return Wish(int(count), free, pause)
+    return PickRequest(int(count), free, pause)
 
 
 def mounted(seen: Snapshot) -> dict[str, str]:
@@ -58,7 +58,9 @@ def pausable(holder: Holder) -> bool:
     return bool(holder.identity and os.geteuid() in (0, holder.uid, holder.owner.uid) and server_of(holder.pid))
 
 
-def choose(wish: Wish, seen: Snapshot, claimed: Mapping[str, str], can_pause: Callable[[Holder], bool]) -> list[Device]:
+def choose(
+    wish: PickRequest, seen: Snapshot, claimed: Mapping[str, str], can_pause: Callable[[Holder], bool]
+) -> list[Device]:
     """`claimed` names what has each taken device. A job cannot span vendors, so neither does the choice."""
     fitting = [d for d in seen.devices if not wish.free or (d.total_bytes or 0) >= wish.free.of(d.total_bytes or 0)]
     if all(len(group) < wish.count for group in _by_vendor(fitting)):
@@ -77,7 +79,9 @@ def _by_vendor(devices: Collection[Device]) -> list[list[Device]]:
     return [[d for d in devices if d.vendor == vendor] for vendor in dict.fromkeys(d.vendor for d in devices)]
 
 
-def _rank(wish: Wish, seen: Snapshot, device: Device, can_pause: Callable[[Holder], bool]) -> tuple[int, int] | None:
+def _rank(
+    wish: PickRequest, seen: Snapshot, device: Device, can_pause: Callable[[Holder], bool]
+) -> tuple[int, int] | None:
     """Lower is better; None if the device will not do."""
     if device.total_bytes is None or device.free_bytes is None or device.used_bytes is None:
         return None

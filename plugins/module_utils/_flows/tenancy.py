@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from .._keeper import launch, policy
+from .._lease import launch, policy
 from .._record import daemons
 from .._record.lease import GUEST, Lease
 from .._record.store import Store
@@ -117,7 +117,7 @@ class Tenancy:
         return max(self.store.folders_named(self.name), key=os.path.getmtime, default=None)
 
     def release(self, lease: Lease, why: str) -> dict[str, Any]:
-        from .._keeper.release import release
+        from .._lease.release import release
 
         self.call.changed = True
         with suppress(Failure):  # on a full disk, the code that it has will do

@@ -7,17 +7,27 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from .._record import usage, usage_series, usage_summary
 from .._record.lease import GUEST, load
 from .._record.store import Store
 from .._record.views import usage_line
 from .._steps import recorder
 from .._system import files
 from .._system.errors import Failure, bad_argument
+from .._usage import rows as usage
+from .._usage import series as usage_series
+from .._usage import summary as usage_summary
 from . import options
-from .call import Call
+from .call import Call, Options
 
 MOST_POINTS = 5000
+
+OPTIONS: Options = {
+    "recorded_by": {"type": "str", "choices": ["any", "monitor", "borrow"], "default": "any"},
+    "lease": {"type": "str"},
+    "last": {"type": "int", "default": 1},
+    "path": {"type": "raw"},
+    "points": {"type": "int", "default": 360},
+}
 
 
 def run(call: Call) -> None:

@@ -22,7 +22,7 @@ _KEEPERS = ("systemd", "systemd-logind", "elogind", "seatd")
 Memory = dict[int, dict[str, "int | None"]]  # by pid, then by device id
 
 
-class _Sight(NamedTuple):
+class _OpenNodes(NamedTuple):
     """What the walk saw."""
 
     openers: dict[int, walk.Opener]
@@ -94,7 +94,7 @@ def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[s
     return holders
 
 
-def _look(devices: list[Device]) -> _Sight:
+def _look(devices: list[Device]) -> _OpenNodes:
     own: dict[int, Device] = {}
     by_vendor: dict[str, set[int]] = {device.vendor: set() for device in devices}
     for device in devices:
@@ -108,7 +108,7 @@ def _look(devices: list[Device]) -> _Sight:
     openers, closed = isolated(
         lambda: walk.walk(numbers), timeout=DRIVER_TIMEOUT, reason="probe_failed", what="The walk of /proc"
     )
-    return _Sight({fields[0]: walk.Opener(*fields) for fields in openers}, set(closed), own, by_vendor)
+    return _OpenNodes({fields[0]: walk.Opener(*fields) for fields in openers}, set(closed), own, by_vendor)
 
 
 def drm_memory(openers: list[walk.Opener], devices: dict[int, Device]) -> Memory:

@@ -9,36 +9,36 @@ from contextlib import suppress
 from functools import cache
 
 from .._system import files
+from .._system.errors import Failure
+from . import lock
 from .lease import unwritable
 
 # The release that this code belongs to. A keeper hands over to the code of a later one.
-VERSION = [0, 1, 0]
+VERSION = [0, 2, 0]
 
+_LOCK_TIMEOUT = 120.0
 _MAIN = b"""\
 import os, sys
 sys.path.insert(0, os.path.dirname(sys.argv[0]))
-entry = sys.argv[1]
-cached = f"{sys.path[0]}/gpulease/_keeper/__pycache__/{entry}.{sys.implementation.cache_tag}.pyc"
-first_time = not os.path.exists(cached)
-daemon = __import__("gpulease._keeper." + entry, fromlist=["main"])
-if first_time and os.path.exists(cached):  # start again, or the compiler's memory stays with us for life
-    os.execv(sys.executable, [sys.executable, "-I", "-S", *sys.argv])
-daemon.main(*sys.argv[2:])
+from gpulease._daemons import programs
+programs.main()
 """
 
 
 def install(store_folder: str) -> str:
     """Copy what this module call was shipped, unless it is there already. Returns the folder to give to Python.
 
-    Ansible ships only what is imported somewhere, so a flow that starts a daemon must name it in an import statement.
+    The flows and the edge are left out: no daemon calls them, and without them all modules share one copy.
     """
     sources = {"__main__.py": _MAIN, "gpulease/__init__.py": b""}
-    sources.update((f"gpulease/{name}", text) for name, text in _shipped().items() if not name.startswith("_flows/"))
+    for name, text in _shipped().items():
+        if not name.startswith(("_flows/", "_ansible/")):
+            sources[f"gpulease/{name}"] = text
     digest = hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:16]
     folder = os.path.join(store_folder, "code", digest)
     try:
         if not os.path.isdir(folder):
-            _write(folder, sources)
+            _write_once(folder, sources)
     except OSError as error:
         raise unwritable(store_folder, error) from error
     with suppress(OSError):
@@ -46,8 +46,20 @@ def install(store_folder: str) -> str:
     return folder
 
 
+def _write_once(folder: str, sources: dict[str, bytes]) -> None:
+    """With a lock of its own, since following a job must not wait for the account's."""
+    descriptor = lock.take(os.path.dirname(folder) + ".lock", _LOCK_TIMEOUT)
+    if descriptor is None:
+        raise Failure("busy", f"Another call has been writing {folder} for {_LOCK_TIMEOUT:g}s.")
+    try:
+        if not os.path.isdir(folder):
+            _write(folder, sources)
+    finally:
+        os.close(descriptor)
+
+
 def _write(folder: str, sources: dict[str, bytes]) -> None:
-    draft = folder + ".draft"  # the account's lock keeps two writers apart
+    draft = folder + ".draft"
     for name, text in sources.items():
         path = os.path.join(draft, name)
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)

@@ -64,7 +64,7 @@ def detach(argv: Sequence[str]) -> None:
 
 
 def running(folder: str, daemon: str) -> bool:
-    return lock.held(os.path.join(folder, f"{daemon}.lock"))
+    return lock.is_taken(os.path.join(folder, f"{daemon}.lock"))
 
 
 def identity(folder: str, daemon: str) -> processes.Identity | None:
@@ -78,7 +78,7 @@ def become(folder: str, daemon: str) -> bool:
     path = os.path.join(folder, f"{daemon}.lock")
     try:
         descriptor = lock.take(path, timeout=1)
-        while descriptor is None and not lock.held(path):  # on a slow host, one who only asks can be in the way
+        while descriptor is None and not lock.is_taken(path):  # on a slow host, one who only asks can be in the way
             descriptor = lock.take(path, timeout=1)
     except FileNotFoundError:
         return False

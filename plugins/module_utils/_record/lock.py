@@ -18,7 +18,7 @@ def take(path: str, timeout: float = 0) -> int | None:
     return None
 
 
-def held(path: str) -> bool:
+def is_taken(path: str) -> bool:
     """Whether someone holds the lock. Asking blocks it for an instant, so `take` should be given some patience."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

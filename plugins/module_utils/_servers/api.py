@@ -21,7 +21,7 @@ ASK_TIMEOUT = 5.0
 Model = dict[str, Any]
 
 
-class Trouble(Exception):
+class ServerError(Exception):
     """The message completes 'the server ...'. It never quotes the server, whose words may hold secrets."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
@@ -35,12 +35,12 @@ class Trouble(Exception):
 
 
 @contextmanager
-def understood() -> Iterator[None]:
+def checked_answers() -> Iterator[None]:
     """Adapters take answers at their word. One of the wrong shape ends here."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
-        raise Trouble("gave an answer that makes no sense") from None
+        raise ServerError("gave an answer that makes no sense") from None
 
 
 class Api:
@@ -120,10 +120,10 @@ class Api:
     # Acts.
 
     def unload(self, models: list[Model], unified: bool, timeout: float) -> None:
-        raise Trouble("has no call to unload a model")
+        raise ServerError("has no call to unload a model")
 
     def load(self, model: Model, timeout: float) -> None:
-        raise Trouble("has no call to load a model")
+        raise ServerError("has no call to load a model")
 
     def resume(self, models: list[Model], unified: bool, timeout: float) -> None:
         """Undo `unload`, in the same process."""
@@ -139,7 +139,7 @@ class Api:
                 return
             for model in missing if attempts_left else ():
                 self.load(model, max(ASK_TIMEOUT, deadline - clock.now()))
-        raise Trouble(f"does not keep {listed(model['name'] for model in missing)} loaded")
+        raise ServerError(f"does not keep {listed(model['name'] for model in missing)} loaded")
 
     # For adapters.
 
@@ -148,7 +148,7 @@ class Api:
 
     def await_gone(self, models: list[Model], timeout: float) -> None:
         if not clock.wait_for(lambda: {model["name"] for model in models}.isdisjoint(self.names()), timeout):
-            raise Trouble(f"still had a model loaded after {timeout:.0f}s")
+            raise ServerError(f"still had a model loaded after {timeout:.0f}s")
 
     def send(
         self,
@@ -161,21 +161,21 @@ class Api:
         key: str | None = None,
         enough: Callable[[bytes], object] | None = None,
     ) -> http.Response:
-        """Any status but 2xx and those in `also` is Trouble."""
+        """Any status but 2xx and those in `also` is ServerError."""
         if self.address is None:
-            raise Trouble("has no socket that can be reached from here")
+            raise ServerError("has no socket that can be reached from here")
         key = key or self.key()
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         data = None if method == "GET" else b"" if body is None else json.dumps(body).encode()
         try:
             got = http.request(self.address, method, path, body=data, headers=headers, timeout=timeout, enough=enough)
         except http.NoAnswer as error:
-            raise Trouble(str(error)) from None
+            raise ServerError(str(error)) from None
         if got.status // 100 == 2 or got.status in also:
             return got
         if got.status in (401, 403):
-            raise Trouble("does not accept the key" if key else "wants a key (give it in servers)", got.status)
-        raise Trouble(f"answered {method} {path.partition('?')[0]} with status {got.status}", got.status)
+            raise ServerError("does not accept the key" if key else "wants a key (give it in servers)", got.status)
+        raise ServerError(f"answered {method} {path.partition('?')[0]} with status {got.status}", got.status)
 
     def get(self, path: str) -> Any:
         return json.loads(self.send("GET", path).body)

@@ -7,7 +7,7 @@ import time
 
 from .._system import clock, files, processes
 from . import sockets
-from .api import Api, Trouble, understood
+from .api import Api, ServerError, checked_answers
 
 # A server that does not count its requests is idle once it has used no processor for this long.
 _QUIET_SECONDS = 0.3
@@ -20,7 +20,7 @@ class Traffic:
 
     def __init__(self, api: Api, ask: bool = True) -> None:
         self.api = api
-        self.trouble: Trouble | None = None
+        self.trouble: ServerError | None = None
         self._ask = ask
 
     def connected(self) -> bool:
@@ -52,9 +52,9 @@ class Traffic:
         said = None
         if self._ask:
             try:
-                with understood():
+                with checked_answers():
                     said = self.api.busy()
-            except Trouble as trouble:
+            except ServerError as trouble:
                 self.trouble = trouble
             self._ask = said is not None
         return said

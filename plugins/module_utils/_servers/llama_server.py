@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from .._system import clock
-from .api import Api, Model, Trouble, named, quoted, rows
+from .api import Api, Model, ServerError, named, quoted, rows
 
 _MODEL_FROM = (
     *("-m", "--model", "-hf", "-hfr", "--hf-repo", "-mu", "--model-url", "-dr", "--docker-repo"),
@@ -72,7 +72,7 @@ class Adapter(Api):
             return all(states.get(model["name"]) != "loading" for model in models)
 
         if not clock.wait_for(settled, timeout):
-            raise Trouble(f"was still loading after {timeout:.0f}s")
+            raise ServerError(f"was still loading after {timeout:.0f}s")
 
     def _states(self) -> dict[str, str]:
         return {row["id"]: row["status"]["value"] for row in rows(self.get(f"{self.prefix}/models")["data"])}

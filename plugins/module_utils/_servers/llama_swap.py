@@ -6,7 +6,7 @@ from __future__ import annotations
 import json
 import re
 
-from .api import Api, Model, Trouble, named, quoted, rows
+from .api import Api, Model, ServerError, named, quoted, rows
 
 
 class Adapter(Api):
@@ -30,7 +30,7 @@ class Adapter(Api):
         # The count is in the opening burst of an endless stream. Older releases send none.
         try:
             found = _in_flight(self.send("GET", "/api/events", timeout=1, enough=_in_flight).body)
-        except Trouble:
+        except ServerError:
             return None
         if not found:
             return None

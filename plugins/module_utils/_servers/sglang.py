@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from .api import Api, Model, Trouble, named
+from .api import Api, Model, ServerError, named
 
 
 class Adapter(Api):
@@ -27,8 +27,8 @@ class Adapter(Api):
     def busy(self) -> bool | None:
         try:
             return any(row["num_running_reqs"] + row["num_waiting_reqs"] for row in self.get("/v1/loads")["loads"])
-        except (Trouble, LookupError, TypeError) as error:
-            if isinstance(error, Trouble) and error.status != 404:
+        except (ServerError, LookupError, TypeError) as error:
+            if isinstance(error, ServerError) and error.status != 404:
                 raise
         count = self.gauges("sglang:num_running_reqs", "sglang:num_queue_reqs")
         return None if count is None else count > 0

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from .._system import clock
-from .api import Api, Model, Trouble, named
+from .api import Api, Model, ServerError, named
 
 
 class Adapter(Api):
@@ -38,7 +38,7 @@ class Adapter(Api):
         if models and self._asleep():
             self.send("POST", "/wake_up", timeout=timeout)
             if not clock.wait_for(lambda: not self._asleep(), timeout):
-                raise Trouble("did not wake up")
+                raise ServerError("did not wake up")
 
     def reload(self, models: list[Model], timeout: float) -> None:
         """A start loads the model."""

@@ -77,11 +77,11 @@ def undo(lease: Lease, step: Step) -> dict[str, Any]:
 
     seen = started()
 
-    def look() -> serving.Sight:
+    def look() -> serving.ServiceProcesses:
         nonlocal seen
         if not processes.stat(seen["State"]["Pid"]):
             seen = started()
-        return serving.Sight(members(seen), seen)
+        return serving.ServiceProcesses(members(seen), seen)
 
     return serving.bring_back(lease, step, look, began)
 

@@ -108,7 +108,7 @@ def start(lease: Lease, step: Step, code_folder: str) -> None:
         files.write_slot(status_path(lease.folder, step), {})
     except OSError as error:
         raise unwritable(lease.folder, error) from error
-    argv = daemons.command(lease, code_folder, "holder", step["id"])
+    argv = daemons.command(lease, code_folder, "hold", step["id"])
     argv.insert(argv.index("-i") + 1, f"{MARKER}={step['id']}")
     daemons.launch(lease, f"gpulease-{daemon_of(step)}.service", argv)
     if not clock.wait_for(lambda: reports(lease, step), daemons.START_TIMEOUT, slowest=0.005):

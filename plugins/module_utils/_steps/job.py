@@ -4,22 +4,22 @@
 from __future__ import annotations
 
 import json
-import os
 import signal
 import time
-from contextlib import suppress
 from typing import Any
 
 from .._record import daemons
+from .._record.jobs import _status
+from .._record.jobs import beat as beat
+from .._record.jobs import collect as collect
+from .._record.jobs import collected as collected
+from .._record.jobs import path as path
+from .._record.jobs import state as state
 from .._record.lease import Lease, Step, marker_of, unwritable
 from .._system import clock, files, processes
 from .._system.errors import Failure
 
 _KEPT_JOBS = 20
-
-
-def path(folder: str, job_id: str, suffix: str) -> str:
-    return os.path.join(folder, f"job-{job_id}.{suffix}")
 
 
 def start(lease: Lease, step: Step, spec: dict[str, Any], code_folder: str) -> None:
@@ -52,40 +52,6 @@ def start(lease: Lease, step: Step, spec: dict[str, Any], code_folder: str) -> N
         raise Failure("keeper_failed", f"The job's runner did not start within {daemons.START_TIMEOUT:g}s.")
 
 
-def beat(folder: str, job_id: str) -> None:
-    """Tell the runner that a controller is still waiting."""
-    with suppress(OSError):
-        if os.path.exists(path(folder, job_id, "beat")):  # it goes with the lease
-            files.write_slot(path(folder, job_id, "beat"), {"at": clock.now()})
-
-
-def collect(folder: str, job_id: str) -> None:
-    """Note that a caller has been told how the job ended."""
-    with suppress(OSError):
-        files.overwrite(path(folder, job_id, "seen"), b"")
-
-
-def collected(folder: str, job_id: str) -> bool:
-    return os.path.exists(path(folder, job_id, "seen"))
-
-
-def state(folder: str, job_id: str) -> dict[str, Any]:
-    """The job as people see it. This needs no lock, and works after its lease has ended."""
-    supervised = daemons.running(folder, f"job-{job_id}")  # first: the runner writes its result, then exits
-    status = _status(folder, job_id)
-    running = supervised and not status.get("ended_time")
-    end = clock.now() if running else status.get("ended")
-    return {
-        "job_id": job_id,
-        "name": status.get("name"),
-        "running": running,
-        "exit_code": status.get("exit_code"),
-        "stopped_by": status.get("stopped_by") if running or status.get("ended_time") else "lost",
-        "duration_seconds": round(end - status["started"], 1) if end and "started" in status else None,
-        "log_path": path(folder, job_id, "log"),
-    }
-
-
 def view(lease: Lease, step: Step) -> dict[str, Any]:
     return {**state(lease.folder, step["id"]), "name": step["label"]}
 
@@ -115,10 +81,6 @@ def undo(lease: Lease, step: Step) -> None:
     lease.data["jobs"] = [*lease.data["jobs"][1 - _KEPT_JOBS :], {**result, "digest": step["digest"]}]
     lease.data["job_key"] = None
     lease.data["touched"] = clock.now()
-
-
-def _status(folder: str, job_id: str) -> dict[str, Any]:
-    return files.read_slot(path(folder, job_id, "status"))
 
 
 def _stop_runner(lease: Lease, step: Step) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._record.lease import Lease, Step
 from .._servers import reach
-from .._servers.api import Api, Trouble, understood
+from .._servers.api import Api, ServerError, checked_answers
 from .._servers.drain import Traffic
 from .._servers.sockets import in_our_network
 from .._system import clock, processes
@@ -44,7 +44,7 @@ def tend(lease: Lease, step: Step) -> None:
     """Unload what a client has loaded again, once its request is answered or has had its time."""
     if not step["reloads"]:
         return
-    with suppress(Trouble, Failure), understood():
+    with suppress(ServerError, Failure), checked_answers():
         api, _same = locate(step)
         loaded = api.models() if api else None
         if not api or not loaded:
@@ -70,12 +70,12 @@ def undo(lease: Lease, step: Step) -> dict[str, Any]:
     if not same:
         return serving.bring_back(lease, step, lambda: _sight(step), began)
     try:
-        with understood():
+        with checked_answers():
             if step["state"] == "paused" or _finish_unloading(lease, step, api):
                 api.resume(memo["models"], step["unified"], step["health_timeout"])
             if memo["answered"]:
                 serving.check_health(api, memo)
-    except Trouble as trouble:
+    except ServerError as trouble:
         raise Failure("restore_failed", f"Its models are not back: it {trouble}.") from None
     return {"models": [model["name"] for model in memo["models"]]}
 
@@ -83,10 +83,10 @@ def undo(lease: Lease, step: Step) -> dict[str, Any]:
 def _finish_unloading(lease: Lease, step: Step, api: Api) -> bool:
     """An unload that is still under way would undo our load. False if the server never took it."""
     try:
-        with understood():
+        with checked_answers():
             if loaded := api.models():
                 api.unload(loaded, step["unified"], step["drain_timeout"] + step["grace"])
-    except Trouble as trouble:
+    except ServerError as trouble:
         if trouble.refused:
             return False
     step["state"] = "paused"
@@ -94,10 +94,10 @@ def _finish_unloading(lease: Lease, step: Step, api: Api) -> bool:
     return True
 
 
-def _sight(step: Step) -> serving.Sight:
+def _sight(step: Step) -> serving.ServiceProcesses:
     api, _same = locate(step)
     if api is None:
         raise Failure("restore_failed", "It was started again during the lease, and has exited since.")
     from . import container
 
-    return serving.Sight({api.pid}, container.current(step["container"]) if step["container"] else None)
+    return serving.ServiceProcesses({api.pid}, container.current(step["container"]) if step["container"] else None)

@@ -70,13 +70,13 @@ def undo(lease: Lease, step: Step) -> dict[str, Any]:
     began = clock.now()
     server = _ours(lease, step) or _instance(lease, step) or _start(lease, step)
 
-    def look() -> serving.Sight:
+    def look() -> serving.ServiceProcesses:
         nonlocal server
         if not processes.alive(server):
             server = _instance(lease, step) or _died(lease, step)  # it may have put itself in the background
         # Until the shim has become the server, there is nothing to ask.
         pending = step["id"] in processes.argv(server.pid)
-        return serving.Sight(set() if pending else processes.descendants([server.pid], processes.table()))
+        return serving.ServiceProcesses(set() if pending else processes.descendants([server.pid], processes.table()))
 
     facts = serving.bring_back(lease, step, look, began)
     if server == _ours(lease, step):

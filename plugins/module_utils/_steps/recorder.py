@@ -126,9 +126,9 @@ def figures(run: Step, events: list[dict[str, Any]], timeout: float) -> dict[str
     from .._system.isolation import isolated
 
     def summarise() -> dict[str, Any]:
-        from .._record import usage, usage_summary
+        from .._usage import summary
 
-        return usage_summary.summarise(usage.read(run["usage_path"]), events if run["borrow"] else None)
+        return summary.of_file(run["usage_path"], events if run["borrow"] else None)
 
     what = f"Reading {run['usage_path']}"
     return dict(isolated(summarise, timeout=timeout, reason="usage_unreadable", what=what))

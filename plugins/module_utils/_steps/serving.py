@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .._record.lease import Lease, Step
 from .._servers import reach, recognise
-from .._servers.api import ASK_TIMEOUT, Api, Model, Trouble, understood
+from .._servers.api import ASK_TIMEOUT, Api, Model, ServerError, checked_answers
 from .._servers.drain import Traffic
 from .._system import clock, http, processes
 from .._system.errors import Failure
@@ -22,7 +22,7 @@ Memo = dict[str, Any]
 _SETTLED_SECONDS = 0.5
 
 
-class Sight(NamedTuple):
+class ServiceProcesses(NamedTuple):
     """Where a service's processes are now."""
 
     pids: set[int]
@@ -56,9 +56,9 @@ def check_health(api: Api, memo: Memo) -> None:
         try:
             status = http.request(http.Address(*address), "GET", path, headers=headers, timeout=ASK_TIMEOUT).status
         except http.NoAnswer as error:
-            raise Trouble(f"{error} at its health_url") from None
+            raise ServerError(f"{error} at its health_url") from None
         if status >= 400:
-            raise Trouble(f"answered its health_url with status {status}", status)
+            raise ServerError(f"answered its health_url with status {status}", status)
     elif memo["kind"]:
         api.check_health()
 
@@ -77,7 +77,7 @@ def connected(api: Api, container: dict[str, Any] | None = None) -> Api:
     return reach.connect(api, processes.descendants([api.pid], processes.table()), container)
 
 
-def bring_back(lease: Lease, step: Step, look: Callable[[], Sight], began: float) -> dict[str, Any]:
+def bring_back(lease: Lease, step: Step, look: Callable[[], ServiceProcesses], began: float) -> dict[str, Any]:
     """Wait for a started service, and load its models. `look` raises a Failure as soon as the service has died."""
     deadline = began + step["health_timeout"]
     healthy, models = [], []
@@ -86,9 +86,9 @@ def bring_back(lease: Lease, step: Step, look: Callable[[], Sight], began: float
         healthy.append(answers)
         if memo["models"] is not None:
             try:
-                with understood():
+                with checked_answers():
                     api.reload(memo["models"], max(ASK_TIMEOUT, deadline - clock.now()))
-            except Trouble as trouble:
+            except ServerError as trouble:
                 raise Failure("restore_failed", f"It runs, but its models are not back: it {trouble}.") from None
             _shed_preloads(api, memo["models"], step, began)
             models += [model["name"] for model in memo["models"]]
@@ -97,7 +97,7 @@ def bring_back(lease: Lease, step: Step, look: Callable[[], Sight], began: float
     return {"healthy": True if healthy and all(healthy) else None, "models": models}
 
 
-def _await(step: Step, memo: Memo, look: Callable[[], Sight], deadline: float) -> tuple[Api, bool]:
+def _await(step: Step, memo: Memo, look: Callable[[], ServiceProcesses], deadline: float) -> tuple[Api, bool]:
     pause = 0.005
     api: Api | None = None
     while True:
@@ -113,7 +113,7 @@ def _await(step: Step, memo: Memo, look: Callable[[], Sight], deadline: float) -
                 if memo["kind"] or memo["health_url"]:
                     check_health(api, memo)
                     return api, True
-            except Trouble as trouble:
+            except ServerError as trouble:
                 problem = str(trouble)
             # No more can be asked of it than it did before.
             process = processes.stat(api.pid)
@@ -129,7 +129,7 @@ def _shed_preloads(api: Api, models: list[Model], step: Step, began: float) -> N
     """A start can load what was not loaded before. What the owner's own start or a client loaded stays."""
     process = processes.stat(api.pid)
     if process and process.started >= began - 0.02 and not api.cannot_unload(step["unified"]):
-        with suppress(Trouble), understood():
+        with suppress(ServerError), checked_answers():
             names = {model["name"] for model in models}
             extra = [model for model in api.models() or [] if model["name"] not in names]
             if extra and not Traffic(api).connected():

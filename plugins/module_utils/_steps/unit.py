@@ -53,7 +53,7 @@ def undo(lease: Lease, step: Step) -> dict[str, Any]:
     from . import serving  # only now: the start comes first
 
     watcher = _Watcher(step, complaint)
-    facts = serving.bring_back(lease, step, lambda: serving.Sight(*watcher.look()), began)
+    facts = serving.bring_back(lease, step, lambda: serving.ServiceProcesses(*watcher.look()), began)
     _verify(lease, step, complaint)
     return facts
 

@@ -17,7 +17,7 @@ from .rig import DEVICES, KINDS, PATIENCE
 
 TRIES = 2
 MODULES = ("gpu_lease", "llm_pause", "gpu_process", "gpu_container", "gpu_hold")
-DAEMONS = ("keeper", "runner", "shim", "holder")
+DAEMONS = ("keeper", "runner", "shim", "hold")
 
 
 class Story(NamedTuple):

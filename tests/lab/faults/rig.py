@@ -127,7 +127,7 @@ class Rig:
             records = [json.loads((folder / "record.json").read_text()) for folder in self.open_leases()]
             if not records or any(record["closing"] for record in records):
                 return
-            if all({"loop", "recorder", "holder"} & set(line.split()) for line in self.busy()):
+            if all({"loop", "recorder", "hold"} & set(line.split()) for line in self.busy()):
                 self.control.skipped += IDLE_TIMEOUT
                 self.next_skip += 3
 

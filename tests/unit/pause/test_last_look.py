@@ -6,14 +6,14 @@ from types import SimpleNamespace
 import pytest
 from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.act import Actor
 from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.arguments import Settings
-from ansible_collections.gpulease.core.plugins.module_utils._servers.api import Trouble
+from ansible_collections.gpulease.core.plugins.module_utils._servers.api import ServerError
 from ansible_collections.gpulease.core.plugins.module_utils._system import clock
 
 
 @pytest.mark.parametrize(("idle_afterwards", "warned"), [(False, True), (True, False)])
 def test_an_unload_that_times_out_warns_only_if_a_request_still_runs(idle_afterwards, warned):
     def unload(*_):
-        raise Trouble("did not unload in time")
+        raise ServerError("did not unload in time")
 
     looks, notes = [True, idle_afterwards], []
     api = SimpleNamespace(UNLOAD_WAITS=True, models=lambda: [{"name": "tiny"}], unload=unload)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.gpulease.core.plugins.module_utils._servers import ollama, reach, recognise, sockets
-from ansible_collections.gpulease.core.plugins.module_utils._servers.api import Trouble, understood
+from ansible_collections.gpulease.core.plugins.module_utils._servers.api import ServerError, checked_answers
 from ansible_collections.gpulease.core.plugins.module_utils._servers.drain import Traffic
 from ansible_collections.gpulease.core.plugins.module_utils._system import processes
 from ansible_collections.gpulease.core.plugins.module_utils._system.clock import wait_for
@@ -97,7 +97,7 @@ def test_only_the_servers_own_socket_is_spoken_to(start):
         assert wait_for(lambda: processes.environment(child.pid), 30)
         api = reach.connect(reach.adapter("llama-server", child.pid), [child.pid])
         assert (api.expected_port(), api.address) == (port, None)
-        with pytest.raises(Trouble, match="no socket"):
+        with pytest.raises(ServerError, match="no socket"):
             api.check_health()
 
 
@@ -134,7 +134,7 @@ def test_sglang_keeps_weights_that_have_no_backup_and_is_never_asked_for_a_token
 def test_llama_swap_wants_its_key_and_its_endless_stream_is_left(serve, tmp_path):
     (tmp_path / "config").write_text(json.dumps({"models": {}, "apiKeys": ["sesame"]}))
     api = serve("llama-swap", "-config", tmp_path / "config", "-listen", "127.0.0.1:0")
-    with pytest.raises(Trouble, match="wants a key"):
+    with pytest.raises(ServerError, match="wants a key"):
         api.models()
     api.given_key = "sesame"
     assert api.models() == []
@@ -143,7 +143,7 @@ def test_llama_swap_wants_its_key_and_its_endless_stream_is_left(serve, tmp_path
 
 def test_nonsense_is_trouble_and_then_connections_tell(serve):
     api = serve("koboldcpp.py", "--host=127.0.0.1", "--port=0", STANDIN_FAULT="nonsense")
-    with pytest.raises(Trouble, match="makes no sense"), understood():
+    with pytest.raises(ServerError, match="makes no sense"), checked_answers():
         api.busy()
     traffic = Traffic(api)
     assert traffic.drain(30)

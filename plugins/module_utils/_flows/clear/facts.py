@@ -27,10 +27,10 @@ def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Poli
     here = [h for h in seen.holders if h.identity and (h.opened & chosen or chosen.intersection(h.memory))]
     table = _table(seen)
     containers = _containers(seen, here)
-    inmates = _inmates(set(containers)) if containers and policy.protect else {}
+    container_processes = _container_processes(set(containers)) if containers and policy.protect else {}
     if any(pattern.startswith("port:") for pattern in (*policy.targets, *policy.protect)):
         table = {pid: _with_ports(process) for pid, process in table.items()}
-        inmates = {name: list(map(_with_ports, inside)) for name, inside in inmates.items()}
+        container_processes = {name: list(map(_with_ports, inside)) for name, inside in container_processes.items()}
     # One that has exited meanwhile is memory on its way back, not a blocker.
     holders = [_with_unit(h, containers) if h.pid in table else h._replace(identity=None) for h in seen.holders]
     seen = seen._replace(holders=holders)
@@ -49,7 +49,7 @@ def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Poli
         containers,
         {**_kept_elsewhere(set(filter(None, unknown)) - set(markers)), **markers},
         claims,
-        inmates,
+        container_processes,
     )
 
 
@@ -103,7 +103,7 @@ def _with_ports(process: Process) -> Process:
     return process._replace(ports=tuple(ports))
 
 
-def _inmates(container_ids: set[str]) -> dict[str, list[Process]]:
+def _container_processes(container_ids: set[str]) -> dict[str, list[Process]]:
     found: dict[str, list[Process]] = {}
     for pid, stat in processes.table().items():
         if (name := owner_of(pid).name) and name in container_ids:

@@ -12,7 +12,7 @@ from ..._system.errors import Failure, bad_argument
 from ..._system.quantities import show_size
 from ..._system.text import listed
 from .. import options
-from ..call import Call
+from ..call import Call, Options
 from . import ending, report
 from .arguments import own_lease, read_policy
 from .facts import gather
@@ -25,6 +25,18 @@ ROUNDS = 3
 SETTLE = 5.0
 # How long to watch a launcher that outlived its workers.
 RESPAWN_WINDOW = 1.5
+
+OPTIONS: Options = {
+    "need": {"type": "raw"},
+    "max_used": {"type": "raw"},
+    "scope": {"type": "str", "default": "orphans", "choices": ["orphans", "user", "all"]},
+    "targets": {"type": "raw"},
+    "protect": {"type": "raw"},
+    "grace": {"type": "raw", "default": "60s"},
+    "timeout": {"type": "raw", "default": "30s"},
+    "remove_containers": {"type": "bool", "default": False},
+    "count_servers_as_free": {"type": "bool", "default": False},
+}
 
 
 def run(call: Call) -> None:

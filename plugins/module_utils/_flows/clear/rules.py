@@ -72,7 +72,7 @@ class Rules:
         return Verdict(holder, True, "scope", f"scope is {policy.scope}", container, whole)
 
     def protected_inside(self, container: Container | None) -> str | None:
-        inside = self.facts.inmates.get(container.id, ()) if container else ()
+        inside = self.facts.container_processes.get(container.id, ()) if container else ()
         return next((pattern for pattern in self.policy.protect if any(matches(pattern, p) for p in inside)), None)
 
     def orphaned(self, pid: int) -> bool:

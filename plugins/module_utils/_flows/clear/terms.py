@@ -50,7 +50,7 @@ class Facts(NamedTuple):
     containers: Mapping[str, Container] = {}  # those that an engine within reach knows, by id
     markers: Mapping[str, Claim] = {}  # by the id of each job and hold
     claims: Sequence[Claim] = ()
-    inmates: Mapping[str, Sequence[Process]] = {}  # everything in those containers, when something is protected
+    container_processes: Mapping[str, Sequence[Process]] = {}  # all in those, when something is protected
     respawners: frozenset[int] = frozenset()  # launchers of a holder that an earlier round ended
 
 

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from ..._keeper import release
+from ..._lease import release
 from ..._probe.devices import read_devices
 from ..._record.lease import Lease, Step
 from ..._steps import hold
@@ -11,11 +11,21 @@ from ..._system import clock
 from ..._system.errors import bad_argument
 from ..._system.quantities import show_size
 from .. import options
-from ..call import Call
+from ..call import Call, Options
 from ..tenancy import Tenancy, enter
 from . import plan, workers
 from .plan import Request
-from .taking import Taking, taking_turns
+from .taking import HoldChange, taking_turns
+
+OPTIONS: Options = {
+    "state": {"type": "str", "default": "held", "choices": ["prepared", "held", "released"]},
+    "size": {"type": "raw"},
+    "keep_free": {"type": "raw"},
+    "ttl": {"type": "raw", "default": "1h"},
+    "after_job": {"type": "bool", "default": False},
+    "image": {"type": "str"},
+    "engine": {"type": "str", "default": "auto", "choices": ["auto", "podman", "docker"]},
+}
 
 
 def run(call: Call) -> None:
@@ -39,9 +49,12 @@ def run(call: Call) -> None:
     for device in devices:
         plan.require_holdable(device)
     starter, engine = workers.prepare(call, devices)
+    if call.params["state"] == "prepared":
+        call.summary.append(f"Ready to hold {request}.")
+        return
     ids = [device.id for device in devices]
     with enter(call) as held, taking_turns(ids):
-        Taking(call, held, request, ids, ttl).run(starter, engine)
+        HoldChange(call, held, request, ids, ttl).run(starter, engine)
 
 
 def _release(call: Call) -> None:

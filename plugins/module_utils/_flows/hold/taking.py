@@ -10,9 +10,9 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..._keeper import policy, release
+from ..._lease import policy, release
 from ..._probe import attachments, cpu
 from ..._probe.devices import read_devices
 from ..._probe.model import Device
@@ -29,9 +29,6 @@ from . import plan
 from .plan import Request
 from .workers import Starter
 
-if TYPE_CHECKING:
-    from ..._keeper import holder  # noqa: F401  (named so that Ansible ships it)
-
 # A hold that waits for its job gives the play this long to start it, however short its ttl.
 _LEAST_WAIT_FOR_JOB = 60.0
 _LARGEST_CONTEXT = GIB
@@ -40,7 +37,7 @@ _TURN_WAIT = 30.0
 Goals = dict[str, dict[str, Any]]
 
 
-class Taking:
+class HoldChange:
     """One call's change to the lease's hold. Devices that it does not name keep what they have."""
 
     def __init__(self, call: Call, held: Tenancy, request: Request, device_ids: list[str], ttl: float) -> None:

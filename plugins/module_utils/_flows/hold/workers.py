@@ -66,13 +66,13 @@ def _in_container(device: Device, hold_id: str, image: str, host: container_flag
 
 def _require_library(device: Device) -> None:
     """Before anything is changed. The library is loaded in a child, and not started."""
-    from ..._keeper import holder_worker
+    from ..._steps import hold_worker
     from ..._system.isolation import isolated
 
     def present() -> bool:
-        return bool(holder_worker.open_library(device.vendor) or holder_worker.library_path(device.vendor))
+        return bool(hold_worker.open_library(device.vendor) or hold_worker.library_path(device.vendor))
 
-    kind = holder_worker.RUNTIMES[device.vendor]
+    kind = hold_worker.RUNTIMES[device.vendor]
     if not isolated(present, timeout=60, reason="hold_failed", what=f"Loading the {kind.title} library"):
         advice = "Set `image` to an image that has it and python3, or put it in LD_LIBRARY_PATH."
         raise Failure("no_runtime", f"This host has no {kind.title} library ({kind.names[-1]}) to hold with. {advice}")

@@ -15,11 +15,12 @@ from ..._system.engines import LABEL, Engine
 from ..._system.errors import Failure, bad_argument
 from ..._system.text import printable
 from .. import options
-from ..call import Call
-from . import container_flags, process
+from ..call import Call, Options
+from . import container_flags, flow, process, terms
 from .terms import Job, Launch
 
-SPEC: dict[str, dict[str, Any]] = {
+OPTIONS: Options = {
+    **terms.OPTIONS,
     "image": {"type": "str"},
     "engine": {"type": "str", "default": "auto", "choices": ["auto", *engines.NAMES]},
     "pull": {"type": "str", "default": "missing", "choices": ["missing", "always", "never"]},
@@ -46,6 +47,10 @@ _NOT_EXTRA = {
 # The vendors' runtimes hand out devices by these.
 _DEVICE_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES")
 _ENGINE_VARIABLES = ("PATH", "HOME", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "XDG_RUNTIME_DIR")
+
+
+def run(call: Call) -> None:
+    flow.run(call, Container)
 
 
 class Container:

@@ -20,7 +20,6 @@ from . import terms, watch
 from .terms import Job, Runtime
 
 if TYPE_CHECKING:
-    from ..._keeper import runner  # noqa: F401  (named so that Ansible ships it)
     from ..._probe.model import Device
 
 _LIMITS = ("RLIMIT_NOFILE", "RLIMIT_MEMLOCK", "RLIMIT_STACK", "RLIMIT_CORE")
@@ -102,7 +101,7 @@ def _start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str
         lease = held.acquire(device_ids)
         call.changed = True
         if current:
-            from ..._keeper.release import end_work
+            from ..._lease.release import end_work
 
             end_work(lease, [current])
         if lease.data["implicit"] and not lease.steps():
@@ -116,7 +115,7 @@ def _settled_job(call: Call, lease: Lease | None) -> Step | None:
         return None
     current = job_step.current(lease)  # first, or one that ends in between would be neither running nor on record
     if not current and not call.check_mode:
-        from ..._keeper.release import settle
+        from ..._lease.release import settle
 
         settle(lease)
     return current
@@ -188,7 +187,7 @@ def _remove(call: Call) -> None:
         if call.check_mode:
             call.summary.append(f"Would stop {steps[0]['label']}.")
             return
-        from ..._keeper.release import end_work
+        from ..._lease.release import end_work
 
         end_work(held.lease, steps)
         job_step.collect(held.lease.folder, steps[0]["id"])

@@ -13,6 +13,7 @@ from ..._system import commands
 from ..._system.errors import Failure, bad_argument
 from ..._system.text import printable
 from ..call import Call
+from . import flow, terms
 from .terms import Job, Launch
 
 # Each vendor's variable, and a node that shows that the vendor is present.
@@ -35,6 +36,13 @@ def visibility(devices: list[Device], present: set[str]) -> dict[str, str]:
         if vendor == "amd" and names and "CUDA_VISIBLE_DEVICES" in env:  # which HIP would obey in place of its own
             env["HIP_VISIBLE_DEVICES"] = ",".join(map(str, range(len(names))))
     return env
+
+
+OPTIONS = terms.OPTIONS
+
+
+def run(call: Call) -> None:
+    flow.run(call, Process)
 
 
 class Process:

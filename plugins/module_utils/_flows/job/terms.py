@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..._system.errors import bad_argument
 from .. import options
-from ..call import Call
+from ..call import Call, Options
 
 if TYPE_CHECKING:
     from ..._probe.model import Device
 
-SPEC: dict[str, dict[str, Any]] = {
+OPTIONS: Options = {
     "state": {"type": "str", "default": "finished", "choices": ["prepared", "started", "finished", "absent"]},
     "name": {"type": "str"},
     "command": {"type": "raw"},

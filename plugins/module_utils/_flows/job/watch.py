@@ -5,9 +5,10 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..._record import joblog, views
+from ..._record import code, daemons, joblog, views
 from ..._record.lease import load
 from ..._record.store import Store
 from ..._steps import job
@@ -72,8 +73,17 @@ def follow(call: Call, job_id: str, wait: float | None) -> None:
     state = report(call, folder, job_id)
     if cursor is not None:
         call.result["log_lines"], call.result["log_cursor"] = joblog.read(log, cursor, to_the_end=not state["running"])
+        if state["running"] and not call.check_mode:
+            _offer_follower(call, folder, job_id)
     if not state["running"]:
         _conclude(call, folder, state, failed=state["exit_code"] != 0 or bool(state["stopped_by"]))
+
+
+def _offer_follower(call: Call, folder: str, job_id: str) -> None:
+    """The action plugin takes this out of the result, and goes on with it in place of a module."""
+    with suppress(Failure):  # on a full disk it goes on with the module
+        copy = code.install(Store.around(folder).folder)
+        call.result["follower"] = [*daemons.python(copy), "follower", folder, job_id]
 
 
 def await_ready(call: Call, job_id: str, runtime: Runtime, ready: Ready) -> None:
@@ -118,7 +128,7 @@ def _conclude(call: Call, folder: str, state: dict[str, Any], failed: bool) -> N
 
 def _clean_up(call: Call) -> None:
     """The keeper does this too; doing it here means that the next task finds the container gone."""
-    from ..._keeper.release import settle
+    from ..._lease.release import settle
     from ..tenancy import enter
 
     changed = call.changed

@@ -13,7 +13,7 @@ from typing import Any
 from ..._probe.devices import read_devices
 from ..._probe.model import CPU, Device
 from ..._record.lease import Lease, Step
-from ..._servers.api import Trouble, understood
+from ..._servers.api import ServerError, checked_answers
 from ..._servers.drain import Traffic
 from ..._steps.kinds import handler
 from ..._system import clock, processes
@@ -77,10 +77,10 @@ class Actor:
             step = earlier[0] if earlier else self.write(new)
             self._drain_again(target, traffic[number : number + 1], deadline)
             try:
-                with understood():
+                with checked_answers():
                     if models := server.api.models():
                         server.api.unload(models, self.unified, max(self.settings.grace, _LEAST_SETTLE))
-            except Trouble as trouble:
+            except ServerError as trouble:
                 if trouble.refused and step is new:
                     self.lease.drop(step)
                 self.changed |= not trouble.refused
@@ -140,12 +140,12 @@ class Actor:
             answers = any(server.api is one.api and server.counts for server in target.servers)
             if one.api.UNLOAD_WAITS and answers and self.settings.method != "stop":
                 try:
-                    with understood():
+                    with checked_answers():
                         # With a client connected it may only seem idle. It is once no request has a model loaded.
                         while idle and clock.now() < deadline and one.connected() and (models := one.api.models()):
                             one.api.unload(models, self.unified, deadline - clock.now())
                             idle = one.drain(deadline - clock.now())
-                except Trouble:  # a request may be what kept the model
+                except ServerError:  # a request may be what kept the model
                     idle = one.drain(deadline - clock.now())
             if not idle:
                 waited = show_duration(self.settings.drain_timeout)
@@ -243,7 +243,7 @@ def _stopped_meanwhile(target: Target) -> bool:
 
 def _list_again(server: Server) -> None:
     if server.memo["models"] is not None:
-        with suppress(Trouble), understood():
+        with suppress(ServerError), checked_answers():
             server.memo["models"] = server.api.models()
 
 

@@ -13,7 +13,7 @@ from ..._steps.kinds import PAUSES
 from ..._system import clock
 from ..._system.errors import Failure, explain
 from .. import tenancy
-from ..call import Call
+from ..call import Call, Options
 from . import arguments, report, survey
 from .arguments import Settings
 from .target import OWN_WORK, Target
@@ -22,6 +22,18 @@ if TYPE_CHECKING:
     from .act import Actor
 
 _LAST_CHANCE = 2.0
+
+OPTIONS: Options = {
+    "state": {"type": "str", "default": "paused", "choices": ["paused", "restored"]},
+    "need": {"type": "raw"},
+    "servers": {"type": "raw"},
+    "protect": {"type": "raw"},
+    "method": {"type": "str", "default": "auto", "choices": ["auto", "unload", "stop"]},
+    "exclusive": {"type": "bool", "default": False},
+    "drain_timeout": {"type": "raw", "default": "2m"},
+    "grace": {"type": "raw", "default": "30s"},
+    "health_timeout": {"type": "raw", "default": "10m"},
+}
 
 
 def run(call: Call) -> None:
@@ -84,7 +96,7 @@ class Pause:
         """A call that died in mid-stop left something neither up nor down. It is put back, and then looked at anew."""
         assert self.lease
         if steps := [step for step in self.lease.steps(*PAUSES) if step["state"] == "stopping"]:
-            from ..._keeper.release import restore_services
+            from ..._lease.release import restore_services
 
             self.call.changed = True
             restore_services(self.held.store, self.lease, steps)
@@ -221,7 +233,7 @@ class Pause:
         return self._room(devices)
 
     def _put_back(self, actor: Actor, steps: list[Step]) -> None:
-        from ..._keeper.release import restore_services
+        from ..._lease.release import restore_services
 
         self.call.result["restored"] = restore_services(self.held.store, actor.lease, steps)
 

@@ -3,8 +3,8 @@
 
 from __future__ import annotations
 
-from ..._keeper import policy
-from ..._keeper.release import restore_services
+from ..._lease import policy
+from ..._lease.release import restore_services
 from ..._probe.devices import read_devices
 from ..._record.lease import Lease, Step
 from ..._record.views import restored_line

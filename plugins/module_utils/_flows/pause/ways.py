@@ -7,7 +7,7 @@ import os
 
 from ..._probe.model import CPU, Device
 from ..._servers import reach
-from ..._servers.api import Trouble, understood
+from ..._servers.api import ServerError, checked_answers
 from ..._servers.drain import Traffic
 from ..._steps import serving
 from ..._system.errors import Failure
@@ -40,11 +40,11 @@ def ask(server: Server) -> None:
     memo = server.memo = serving.remember(server.kind, api, entry.health_url if entry else None)
     server.trouble = None
     try:
-        with understood():
+        with checked_answers():
             serving.check_health(api, memo)
             memo["answered"] = bool(server.kind or memo["health_url"])
             memo["models"] = api.models()
-    except Trouble as trouble:
+    except ServerError as trouble:
         server.trouble = str(trouble)
     traffic = Traffic(api, ask=not server.trouble)
     server.busy = traffic.busy()

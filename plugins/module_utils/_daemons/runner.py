@@ -40,7 +40,7 @@ def main(folder: str, job_id: str) -> None:
     poke(folder, "hold")  # first: every moment that the memory is free, someone else can take it
     poke(folder, "keeper")
     if not daemons.running(folder, "keeper") and (lease := load(folder)):
-        from .launch import start_keeper
+        from .._lease.launch import start_keeper
 
         start_keeper(lease)  # without systemd, nobody else would
 

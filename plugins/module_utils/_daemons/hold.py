@@ -8,16 +8,13 @@ import select
 import signal
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._record import daemons
 from .._record.lease import Lease, Step, load, poke
-from .._steps import hold
+from .._steps import hold, hold_worker
 from .._system import clock, files, processes
 from .._system.errors import Failure
-
-if TYPE_CHECKING:
-    from . import holder_worker  # noqa: F401  (named so that Ansible ships it)
 
 TICK = 1.0
 _EXIT_WAIT = 10.0
@@ -51,7 +48,7 @@ class Worker:
         self.attempt = goal["attempt"]
         self.active = self.answered = False
         self.unread, self.last_words = b"", b""
-        source = files.read_text(os.path.join(os.path.dirname(__file__), "holder_worker.py")) or ""
+        source = files.read_text(hold_worker.__file__) or ""
         (their_input, self.input), (self.output, their_output) = os.pipe(), os.pipe()
         plumbing = [(os.POSIX_SPAWN_DUP2, *pair) for pair in ((their_input, 0), (their_output, 1), (their_output, 2))]
         self.identity = None

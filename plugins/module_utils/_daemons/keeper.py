@@ -9,13 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from .._lease import policy
 from .._record import daemons
 from .._record.lease import RECEIPT, Lease, load, tidy
 from .._record.store import Store, machine_id
 from .._steps.kinds import TENDED, handler
 from .._system import clock, files
 from .._system.errors import Failure, explain
-from . import policy
 
 TICK = 1.0
 TEND_EVERY = 2.0
@@ -82,7 +82,7 @@ class Keeper:
                 return self._clear_up()
             if not self._due(lease):  # as after a look at a lease whose first step was still to come
                 return True
-            from . import release
+            from .._lease import release
 
             if not self._reason(lease):
                 release.settle(lease)
@@ -146,7 +146,7 @@ class Keeper:
 
     def _clear_up(self) -> bool:
         """Whoever removed the record may have died before removing the rest."""
-        from . import survival
+        from .._lease import survival
 
         tidy(self.folder)
         survival.remove_trigger(survival.trigger_paths(self.folder.rpartition(".")[2]))

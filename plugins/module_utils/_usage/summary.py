@@ -8,7 +8,7 @@ from math import ceil, inf
 from typing import Any
 
 from .._system.quantities import GIB, MIB
-from . import usage
+from . import rows as usage
 
 Window = tuple[float, float]
 Events = Sequence[dict[str, Any]]
@@ -92,6 +92,10 @@ def work_windows(events: Events) -> list[Window]:
 
 def _first(events: Events, names: tuple[str, ...], since: float) -> float:
     return float(min((one["time"] for one in events if one["event"] in names and one["time"] >= since), default=inf))
+
+
+def of_file(path: str, events: Events | None = None) -> dict[str, Any]:
+    return summarise(usage.read(path), events)
 
 
 def summarise(rows: Iterable[usage.Row], events: Events | None = None) -> dict[str, Any]:

@@ -10,11 +10,12 @@ from contextlib import suppress
 
 from .._probe.devices import sampler
 from .._probe.model import Device
-from .._record import daemons, usage
+from .._record import daemons
 from .._record.lease import RECORD, Step, load
-from .._record.usage_files import CsvFile, DmonFile
 from .._system import clock, files
 from .._system.errors import explain
+from .._usage import rows as usage
+from .._usage.outputs import CsvFile, DmonFile
 
 _CHORES_EVERY = 10.0
 

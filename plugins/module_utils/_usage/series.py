@@ -9,7 +9,7 @@ from math import ceil
 from typing import Any
 
 from .._system.quantities import MIB
-from . import usage
+from . import rows as usage
 
 _SHORTEST_GAP = 1.0
 _MOST_GAPS = 100

@@ -10,8 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from .._record import lock
 from .._system import files
-from . import lock, usage
+from . import rows as usage
 
 _DMON_HEADER = (
     "#Time         gpu     sm    mem    enc    dec    jpg    ofa\n"
@@ -104,7 +105,7 @@ class DmonFile:
 
     def __init__(self, path: str, limit: int) -> None:
         self._path, self._limit = path, limit
-        if lock.held(path):
+        if lock.is_taken(path):
             raise OSError(errno.EBUSY, "Another recorder is writing it", path)
         self._output = self._begin()
 

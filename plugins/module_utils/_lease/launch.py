@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import os
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._record import code, daemons
 from .._record.lease import FORMAT, RECORD, SPARE, Lease, unwritable
@@ -13,9 +13,6 @@ from .._record.store import Store, machine_id
 from .._system import clock, commands, files, processes
 from .._system.errors import Failure
 from . import survival
-
-if TYPE_CHECKING:
-    from . import loop  # noqa: F401  (named so that Ansible ships it)
 
 
 def open_lease(store: Store, name: str, devices: list[str], settings: dict[str, Any], warnings: list[str]) -> Lease:
