@@ -14,6 +14,7 @@ from lab import REPO, Lab, story, wait_until
 from lab.common import CACHE
 
 BY_HAND = REPO / "benchmarks/by_hand.yml"
+TARGET = 1.5  # times ten pings, for train.yml with a process
 PEER = "ansible==12.0.0"  # the community package, for containers.podman
 PINGS = "- hosts: all\n  gather_facts: false\n  tasks:\n" + "    - ansible.builtin.ping:\n" * 10
 COUNTING = '#!/bin/sh\necho >>/tmp/calls\nexec python3 "$@"\n'
@@ -66,6 +67,7 @@ def speed(host, runs):
         seconds(host, play, variables, interpreter="/tmp/counting", **options)
         median, calls = statistics.median(times[name][1:]), host.read("/tmp/calls").count("\n")
         print(f"{name}: {median:.2f} s, {median / pings:.2f} times ten pings, {calls} remote calls")
+    print(f"target: train.yml with a process takes at most {TARGET} times ten pings")
 
 
 def until_told(host, play, container=True, code=0, **options):

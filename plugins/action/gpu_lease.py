@@ -3,24 +3,25 @@
 
 from __future__ import annotations
 
+import math
 import time
 
 from ..plugin_utils._live import ROUND, LiveAction, Result, seconds
 
 
 class ActionModule(LiveAction):
-    MODULE = "gpulease.core.gpu_lease"
+    module = "gpulease.core.gpu_lease"
 
-    def next_module(self, args: Result) -> str | None:
-        return "llm_pause" if args.get("job") else None
-
-    def follow(self, args: Result) -> Result:
+    def perform(self, args: Result) -> Result:
+        if not self.may_wait:
+            return self.call_module(args)
         never = str(args.get("wait_timeout")).strip().lower() == "never"
-        deadline = time.monotonic() + seconds(args, "wait_timeout", float("inf") if never else 0)
-        result, told = self.call({**args, "wait_timeout": 0}), None
+        deadline = time.monotonic() + seconds(args, "wait_timeout", math.inf if never else 0)
+        told = None
+        result = self.call_module({**args, "wait_timeout": 0})
         while result.get("reason") == "busy" and (left := deadline - time.monotonic()) > 0:
             if result["msg"] != told:
                 told = result["msg"]
                 self.say([f"Waiting. {told}"])
-            result = self.call({**args, "wait_timeout": round(min(ROUND, left), 2)})
+            result = self.call_module({**args, "wait_timeout": round(min(ROUND, left), 2)})
         return result

@@ -3,8 +3,8 @@
 
 from __future__ import annotations
 
-from ..plugin_utils._live import JobAction
+from ..plugin_utils._job_action import JobAction
 
 
 class ActionModule(JobAction):
-    MODULE = "gpulease.core.gpu_process"
+    module = "gpulease.core.gpu_process"

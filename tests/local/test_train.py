@@ -2,7 +2,6 @@
 """train.yml and the borrow role, with real jobs on this machine's own memory."""
 
 import json
-import os
 import re
 import sys
 from pathlib import Path
@@ -72,16 +71,6 @@ def test_bad_values_are_named_and_take_no_lease(play):
         assert words in result["msg"]
         assert result["reason"] == ("command_missing" if words == "no program" else "bad_argument")
     assert not play.state_dir.exists()
-
-
-def test_the_next_module_is_packed_while_a_task_runs(play, tmp_path, monkeypatch):
-    packed = tmp_path / "packed"
-    packed.mkdir()
-    monkeypatch.setenv("GPULEASE_LAB_PACKED", str(packed))
-    run = play("- gpulease.core.gpu_process: {state: prepared, command: 'true'}\n")
-    assert run.rc == 0, run
-    ahead = [path for path in packed.glob("*gpu_lease-*") if path.stat().st_size > 100_000]
-    assert len(ahead) == (os.cpu_count() > 1)
 
 
 def test_several_hosts_must_be_named(play):

@@ -1,5 +1,5 @@
 ---
-- name: The container is {{ _train_state }}
+- name: The container is {{ 'prepared' if _train_state == 'prepared' else 'run' }}
   gpulease.core.gpu_container:
     state: "{{ _train_state }}"
     lease: "{{ train_name }}"
@@ -10,17 +10,18 @@
     chdir: "{{ train_chdir }}"
     env: "{{ train_env }}"
     secret_env: "{{ train_secret_env }}"
-    rendezvous: "{{ _train_rendezvous if _train_together else omit }}"
+    rendezvous: "{{ _train_rendezvous if train_distributed | bool else omit }}"
     max_time: "{{ train_max_time }}"
     grace: "{{ train_grace }}"
     on_disconnect: "{{ _train_on_disconnect }}"
     disconnect_timeout: "{{ train_disconnect_timeout }}"
     release_on_exit: true
+    wait: "{{ 0 if _train_several_hosts else omit }}"
     image: "{{ train_image }}"
     engine: "{{ train_engine if _train_state == 'prepared' else train_result.engine }}"
     pull: "{{ train_pull if _train_state == 'prepared' else 'missing' }}"
     volumes: "{{ train_volumes }}"
-    network: "{{ train_network or ('host' if _train_together else '') }}"
+    network: "{{ train_network or ('host' if train_distributed | bool else '') }}"
     ipc: "{{ train_ipc }}"
     shm_size: "{{ train_shm_size }}"
     privileged: "{{ train_privileged }}"

@@ -1,8 +1,25 @@
 ---
-- name: Check what can be checked
-  ansible.builtin.include_tasks: "{{ _train_runtime if _train_plain else _train_tasks ~ '/checks.yml' }}"
+# Whatever can fail or take long comes before anything is paused.
+- name: Check the job, and pull its image
+  ansible.builtin.include_tasks: "{{ _train_runtime }}"
   vars:
     _train_state: prepared
+
+- name: Check the hold, and pull its image
+  gpulease.core.gpu_hold:
+    state: prepared
+    lease: "{{ train_name }}"
+    state_dir: "{{ train_state_dir }}"
+    devices: "{{ train_devices | default(omit) }}"
+    size: "{{ _train_hold_size or omit }}"
+    keep_free: "{{ omit if _train_hold_size else '1GiB' }}"
+    image: "{{ train_hold_image or omit }}"
+    ttl: "{{ train_hold_after }}"
+  when: _train_holds
+
+- name: Require every host
+  ansible.builtin.include_tasks: "{{ _train_tasks }}/roll_call.yml"
+  when: train_distributed | bool
 
 - name: Borrow the devices for the job
   ansible.builtin.import_role:
@@ -10,8 +27,8 @@
     tasks_from: borrow.yml
     rolespec_validate: false
   vars:
-    borrow_tasks: "{{ _train_runtime if _train_plain else _train_tasks ~ '/job.yml' }}"
-    _train_state: "{{ 'finished' if train_wait | bool and not _train_start_first else 'started' }}"
+    borrow_tasks: "{{ _train_tasks }}/job.yml"
+    _train_state: "{{ 'finished' if train_wait | bool else 'started' }}"
     borrow_name: "{{ train_name }}"
     borrow_job: "{{ train_result.job }}"
     borrow_keep_work: true
@@ -39,4 +56,4 @@
     reason: "{{ train_result.reason | default('job_failed') }}"
     msg: "{{ train_result.msg }}"
     details: "{{ train_result | dict2items | selectattr('key', 'in', _train_failure_details) | items2dict }}"
-  when: train_result.msg is defined
+  when: _train_outcome not in ['succeeded', 'running']

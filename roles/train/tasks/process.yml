@@ -1,5 +1,5 @@
 ---
-- name: The process is {{ _train_state }}
+- name: The process is {{ 'prepared' if _train_state == 'prepared' else 'run' }}
   gpulease.core.gpu_process:
     state: "{{ _train_state }}"
     lease: "{{ train_name }}"
@@ -10,12 +10,13 @@
     chdir: "{{ train_chdir }}"
     env: "{{ train_env }}"
     secret_env: "{{ train_secret_env }}"
-    rendezvous: "{{ _train_rendezvous if _train_together else omit }}"
+    rendezvous: "{{ _train_rendezvous if train_distributed | bool else omit }}"
     max_time: "{{ train_max_time }}"
     grace: "{{ train_grace }}"
     on_disconnect: "{{ _train_on_disconnect }}"
     disconnect_timeout: "{{ train_disconnect_timeout }}"
     release_on_exit: true
+    wait: "{{ 0 if _train_several_hosts else omit }}"
   register: train_result
   # A job's failure is raised after the restore.
   failed_when: _train_state == 'prepared' and train_result is failed

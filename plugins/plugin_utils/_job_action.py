@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The action of gpu_process and gpu_container. Private to this collection."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+
+from ansible.module_utils.parsing.convert_bool import boolean
+
+from ._fleet import outcome_of
+from ._live import LiveAction, Result, seconds
+from ._notes import Alarm
+from ._watch import Watch, is_running, turn_seconds
+
+# A job that ends within this time needs only the call that starts it.
+_FIRST_WAIT = 1.0
+
+
+class JobAction(LiveAction):
+    def perform(self, args: Result) -> Result:
+        state = args.get("state", "finished")
+        if state != "finished" or not self.may_wait:
+            result = self.call_module(args)
+            result.pop("follower", None)
+        elif boolean(args.get("together", False), strict=False):
+            result = self._finish_together(args)
+        else:
+            result = self._finish(args, None)
+        if state in ("started", "finished") and not self._task.async_val:
+            result["outcome"] = outcome_of(result)
+        return result
+
+    def _finish_together(self, args: Result) -> Result:
+        alarm = Alarm(self.task_id)
+        result: Result = {"failed": True}
+        try:
+            result = self._finish(args, alarm.hosts)
+            return result
+        finally:
+            if result.get("failed"):
+                alarm.sound(self.host)
+
+    def _finish(self, args: Result, called_off: Callable[[], object] | None) -> Result:
+        patience = seconds(args, "disconnect_timeout", 60)
+        if args.get("wait") == "turn":
+            wait = turn_seconds(len(self.variables["ansible_play_batch"]), self.forks(), patience)
+        else:
+            wait = seconds(args, "wait", math.inf)
+        deadline = time.monotonic() + wait
+
+        if args.get("job_id"):
+            watch = Watch(self, args, patience)
+            first = watch.look(deadline)
+        else:
+            # A start that is cut off may or may not have happened, so it is not tried again.
+            cursor = args.get("log_cursor") or ""
+            first = self.call_module({**args, "log_cursor": cursor, "wait": min(_FIRST_WAIT, wait)})
+            if not first.get("job_id"):
+                return first
+            where: Result = {key: args[key] for key in ("lease", "token", "state_dir") if key in args}
+            watch = Watch(self, {**where, "job_id": first["job_id"]}, patience)
+            first = watch.take(first)
+        if not is_running(first) or time.monotonic() >= deadline:
+            return first
+
+        last = watch.follow(deadline, called_off)
+        if is_running(last) and "summary" not in last:  # the follower knows less than a result must say
+            last = watch.look(deadline)
+        return {**first, **last, "changed": first.get("changed", False)}
