@@ -14,6 +14,9 @@
       {%- endif %}
   run_once: true  # noqa: run-once[task] (with the free strategy it only repeats)
   vars:
-    __monitor_seen: "{{ __monitor_counted | map('extract', hostvars, '__monitor_nodes') | combine | dict2items }}"
+    # Under `serial` or the free strategy, some have not come this far yet.
+    __monitor_seen: >-
+      {{ __monitor_counted | map('extract', hostvars) | selectattr('__monitor_nodes', 'defined')
+         | map(attribute='__monitor_nodes') | list | combine | dict2items }}
     __monitor_good: "{{ __monitor_seen | rejectattr('value.problem') | list | length }}"
     __monitor_all: "{{ [__monitor_seen | length, __monitor_expected | default(0) | int] | max }}"

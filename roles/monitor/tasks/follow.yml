@@ -26,4 +26,4 @@
     msg: "{{ 'Not recorded: ' ~ __monitor_failed | join(', ') if __monitor_failed else 'No host joined.' }}"
   when:
     - __monitor_failed | length > 0 or __monitor_covered | length == 0
-    - monitor_strict == '' or monitor_strict | bool
+    - __monitor_strict | bool

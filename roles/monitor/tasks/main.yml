@@ -11,18 +11,18 @@
       ansible.builtin.import_tasks: count.yml
       when: not __monitor_follows | default(false)
       vars:
-        __monitor_counted: "{{ ansible_play_hosts }}"
+        __monitor_counted: "{{ ansible_play_hosts_all }}"
+
+    - name: Fail on a host that was left out
+      ansible.builtin.fail:
+        msg: "{{ __monitor_problem }}"
+      when:
+        - __monitor_problem | length > 0
+        - __monitor_strict | bool
+        - not __monitor_follows | default(false)
+      vars:
+        __monitor_problem: "{{ __monitor_nodes[inventory_hostname].problem }}"
 
 - name: Stop or report
   ansible.builtin.include_tasks: report.yml
   when: __monitor_state != 'started'
-
-- name: Fail on a host that was left out
-  ansible.builtin.fail:
-    msg: "{{ __monitor_problem }}"
-  when:
-    - __monitor_problem | length > 0
-    - monitor_strict == '' or monitor_strict | bool
-    - not __monitor_follows | default(false)
-  vars:
-    __monitor_problem: "{{ __monitor_nodes[inventory_hostname].problem }}"

@@ -1,5 +1,5 @@
 ---
-# A host that fails must stay in the play, for the report to name it. main.yml fails it afterwards.
+# A host that fails must stay in the play, for the report to name it. It fails at the end.
 - name: Stop the recorder
   gpulease.core.gpu_monitor:
     state: stopped
@@ -44,6 +44,7 @@
     __monitor_usage:
       runs: "{{ __monitor_read.runs | default([]) }}"
       msg: "{{ __monitor_problem }}"
+      readings: "{{ __monitor_usage.readings | default(0) | int + 1 }}"
   vars:
     __monitor_steps: "{{ [__monitor_stopped, __monitor_read] + __monitor_fetched.results | default([]) }}"
     __monitor_problem: >-
@@ -51,36 +52,35 @@
          | map(attribute='msg') | first | default('') }}
 
 - name: Report
-  delegate_to: localhost
-  become: false
-  run_once: true  # noqa: run-once[task] (it needs the linear strategy, so that every host has been read)
+  ansible.builtin.import_tasks: write.yml
+
+- name: Say where it is
+  ansible.builtin.debug:
+    msg: |-
+      {% set results = __monitor_results | dict2items -%}
+      {{ __monitor_output }}/report.html {{ 'would cover' if ansible_check_mode else 'covers' }} {{
+        results | selectattr('value.runs') | list | length }} of {{ results | length }} hosts.
+      {%- for result in results if result.value.msg or not result.value.runs %}
+
+      {{ result.key }}: {{ result.value.msg | trim or 'No recorded run was found.' }}
+      {%- endfor %}
+  run_once: true  # noqa: run-once[task] (with the free strategy it only repeats)
+
+# Ansible ends the play when a whole batch fails, and the recorders of the later batches would run on.
+- name: Put the failure off until the last batch
+  ansible.builtin.set_fact:
+    __monitor_put_off: "{{ __monitor_batch_failed and __monitor_more_batches | bool }}"
   vars:
-    __monitor_hosts: >-
-      {{ ansible_play_hosts_all | map('extract', hostvars) | selectattr('__monitor_usage', 'defined')
-         | map(attribute='inventory_hostname') | list }}
-    __monitor_results: >-
-      {{ dict(__monitor_hosts | zip(__monitor_hosts | map('extract', hostvars, '__monitor_usage'))) }}
-  block:
-    - name: Make the report's folder
-      ansible.builtin.file:
-        path: "{{ __monitor_output }}"
-        state: directory
-        mode: u+rwx
+    __monitor_batch_failed: "{{ ansible_play_batch | difference(__monitor_unread) | length == 0 }}"
 
-    - name: Write the report
-      ansible.builtin.copy:
-        content: "{{ __monitor_results | gpulease.core.usage_report(monitor_title or 'GPU usage') }}"
-        dest: "{{ __monitor_output }}/report.html"
-        mode: "0644"
-      diff: false
-
-    - name: Say where it is
-      ansible.builtin.debug:
-        msg: |-
-          {% set results = __monitor_results | dict2items -%}
-          {{ __monitor_output }}/report.html {{ 'would cover' if ansible_check_mode else 'covers' }} {{
-            results | selectattr('value.runs') | list | length }} of {{ results | length }} hosts.
-          {%- for result in results if result.value.msg or not result.value.runs %}
-
-          {{ result.key }}: {{ result.value.msg | trim or 'No recorded run was found.' }}
-          {%- endfor %}
+- name: Fail on a host that was left out
+  ansible.builtin.fail:
+    msg: "{{ __monitor_usage.msg or 'Left out in an earlier batch: ' ~ __monitor_owed | join(', ') }}"
+  when:
+    - __monitor_strict | bool and not __monitor_put_off | bool
+    - __monitor_usage.msg | length > 0 or (__monitor_last_host | bool and __monitor_owed | length > 0)
+  vars:
+    __monitor_last_host: "{{ inventory_hostname == ansible_play_batch | last and not __monitor_more_batches | bool }}"
+    __monitor_owed: >-
+      {{ ansible_play_hosts | map('extract', hostvars) | selectattr('__monitor_put_off', 'defined')
+         | selectattr('__monitor_put_off') | map(attribute='inventory_hostname') | list }}
