@@ -1,6 +1,5 @@
 ---
-# Every variable is optional: clear_devices, clear_need or clear_max_used, clear_scope, clear_targets, clear_protect,
-# clear_grace, clear_timeout, clear_remove_containers and clear_state_dir. See ansible-doc gpulease.core.gpu_vram_clear.
+# Its variables are in meta/argument_specs.yml.
 - name: Clear stale device memory
   hosts: "{{ gpulease_hosts | default('all', true) }}"
   gather_facts: false

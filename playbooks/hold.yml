@@ -1,7 +1,5 @@
 ---
-# hold_size or hold_keep_free, and optionally hold_devices, hold_ttl, hold_image, hold_engine, hold_name and
-# hold_state_dir: see ansible-doc gpulease.core.gpu_hold. hold_state=released lets go.
-# hold_pick chooses that many devices, and hold_wait_timeout waits for them.
+# Its variables are in meta/argument_specs.yml.
 - name: Hold device memory
   hosts: "{{ gpulease_hosts | default('all', true) }}"
   gather_facts: false

@@ -1,6 +1,6 @@
 ---
 # Stops the jobs and holds of this account's leases, and brings back what they paused.
-# Variables: restore_name (one lease; by default all), restore_forget (steps to give up on), restore_state_dir.
+# Its variables are in meta/argument_specs.yml.
 - name: Give the host back
   hosts: "{{ gpulease_hosts | default('all', true) }}"
   gather_facts: false

@@ -1,5 +1,5 @@
 ---
-# Variables: status_devices, status_state_dir.
+# Its variables are in meta/argument_specs.yml.
 - name: Show devices, leases and the last job
   hosts: "{{ gpulease_hosts | default('all', true) }}"
   gather_facts: false

@@ -5,11 +5,11 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: joined_hosts
-short_description: Wait for hosts to join a dynamic inventory
+short_description: Wait for hosts to join a dynamic inventory (internal)
 description:
+  - B(Internal.) The monitor role uses it to follow a cluster that is growing, and it can change in any release.
   - Reads the play's inventory sources again and again, until a host that is not in O(known) matches the pattern.
     It obeys C(--limit). Follow it with C(meta=refresh_inventory), so that the play sees the new hosts too.
-  - The monitor playbook uses it to follow a cluster that is growing.
 author: gpulease contributors (@gpulease)
 options:
   _terms:

@@ -5,11 +5,13 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: misspelt
-short_description: Find misspelt variables of this collection's playbooks
+short_description: Find misspelt variables of this collection's playbooks (internal)
 description:
+  - B(Internal.) The playbooks use it, and it can change in any release.
   - Ansible ignores a variable that nothing reads, so C(train_device) would quietly mean every device.
   - Finds those that differ from a real one by case, by a hyphen, by one letter more or less, or by the order of their
     letters. One is left alone when the real variable is set too.
+  - The real ones are those in the argument specs of the playbook and of its role.
 author: gpulease contributors (@gpulease)
 options:
   _terms:
@@ -32,22 +34,32 @@ _list:
   elements: str
 """
 
-import re
 from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleLookupError
+from ansible.module_utils.common.yaml import yaml_load
 from ansible.plugins.lookup import LookupBase
 
 ROOT = Path(__file__).parents[2]
 
 
+def entry_points(folder: Path) -> dict[str, Any]:
+    path = folder / "meta/argument_specs.yml"
+    if not path.exists():
+        return {}
+    return dict(yaml_load(path.read_text(encoding="utf-8"))["argument_specs"])
+
+
 def real_names(playbook: str) -> set[str]:
-    paths = [ROOT / f"playbooks/{playbook}.yml", ROOT / f"roles/{playbook}/meta/argument_specs.yml"]
-    if not playbook.isalpha() or not paths[0].exists():
+    """The playbook's own variables, and those of the role of the same name."""
+    playbooks = entry_points(ROOT / "playbooks")
+    if playbook not in playbooks:
         raise AnsibleLookupError(f"gpulease.core has no playbook {playbook!r}.")
-    text = "".join(path.read_text(encoding="utf-8") for path in paths if path.exists())
-    return set(re.findall(rf"\b(?:{playbook}|gpulease)_[a-z_]+", text))
+    names = set(playbooks[playbook]["options"])
+    for entry in entry_points(ROOT / "roles" / playbook).values():
+        names.update(entry["options"])
+    return names
 
 
 def alike(typed: str, real: str) -> bool:

@@ -18,6 +18,7 @@ PLUGINS = sorted(
     path for kind in ("modules", "filter", "lookup", "inventory") for path in REPO.glob(f"plugins/{kind}/*.py")
 )
 PLAYBOOKS = sorted([REPO / "train.yml", *REPO.glob("playbooks/**/*.yml"), *REPO.glob("examples/**/*.yml")])
+PLAYBOOK_SPECS = REPO / "playbooks/meta/argument_specs.yml"
 
 
 def name(path):
@@ -104,6 +105,26 @@ def test_every_variable_role_and_plugin_that_is_named_exists(documents):
     texts = [(name(page), page.read_text()) for page in PAGES] + [(where, str(item)) for where, item in documents]
     pattern = rf"{variable}(?![\w*]|\.\w)|gpulease\.core\.\w+"
     assert not {f"{where}: {word}" for where, text in texts for word in re.findall(pattern, text) if word not in known}
+
+
+@pytest.mark.parametrize("path", sorted(REPO.glob("playbooks/*.yml")), ids=name)
+def test_a_playbooks_spec_has_the_variables_that_it_reads_and_their_defaults(path):
+    options = yaml.safe_load(PLAYBOOK_SPECS.read_text())["argument_specs"][path.stem]["options"]
+    plays = yaml.safe_load(path.read_text())
+    text = json.dumps(plays)  # without the comments
+    read = set(re.findall(rf"(?<![\w.])(?:{path.stem}|gpulease)_[a-z_]+", text))
+    registered = {task["register"] for task in mappings(plays) if "register" in task}
+    of_role = set(specs.role_options(path.stem)) if path.stem in specs.ROLES else set()
+    assert read - registered - of_role == set(options)
+    fallbacks = re.findall(r"(\w+) \| default\(([^,)]+), true\)", text)
+    defaults = {variable: yaml.safe_load(value) for variable, value in fallbacks if value != "omit"}
+    defaults.pop("gpulease_hosts", None)
+    assert defaults == {variable: option["default"] for variable, option in options.items() if "default" in option}
+
+
+def test_every_spec_has_its_playbook():
+    specified = yaml.safe_load(PLAYBOOK_SPECS.read_text())["argument_specs"]
+    assert sorted(specified) == sorted(path.stem for path in REPO.glob("playbooks/*.yml"))
 
 
 def anchors(page):
