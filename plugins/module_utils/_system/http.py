@@ -3,19 +3,23 @@
 
 from __future__ import annotations
 
-import re
+import io
 import socket
+import ssl
+import string
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from http.client import HTTPConnection, HTTPException
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from . import clock
 
 MOST_BYTES = 16 << 20
-_MOST_HEAD_BYTES = 64 << 10
+_BYTES_AT_A_TIME = 64 << 10
 
 
 class NoAnswer(Exception):
-    """The message completes 'the server ...'."""
+    """The message completes 'the server ...'. It quotes neither the request nor the answer, which can hold a key."""
 
 
 class Address(NamedTuple):
@@ -42,45 +46,55 @@ def request(
 ) -> Response:
     """`timeout` covers the whole exchange. An endless stream is read until `enough` accepts the body so far."""
     deadline = clock.now() + timeout
-
-    def left() -> float:
-        if (seconds := deadline - clock.now()) <= 0:
-            raise socket.timeout
-        return seconds
-
-    host = f"[{address.host}]" if ":" in address.host else address.host
-    fields = {"Host": f"{host}:{address.port}" if address.port else "localhost", "Connection": "close"}
+    fields = {"Host": _host_field(address), "Connection": "close"}
     if body is not None:
-        fields.update({"Content-Type": "application/json", "Content-Length": str(len(body))})
-    lines = [f"{method} {path} HTTP/1.1", *(f"{k}: {v}" for k, v in {**fields, **(headers or {})}.items())]
-    if not all(line.isprintable() for line in lines):
+        fields["Content-Type"] = "application/json"
+    fields.update(headers or {})
+    if not all(text.isprintable() for text in (method, path, *fields, *fields.values())):
         raise NoAnswer("cannot be sent a request with control characters")
+    target = quote(path, safe=string.punctuation)  # only spaces, and what is not ASCII
+    encoded = {name: value.encode() for name, value in fields.items()}
     try:
-        with _connect(address, left) as connection:
-            connection.settimeout(left())
-            connection.sendall("\r\n".join([*lines, "", ""]).encode() + (body or b""))
-            return _read(_Reader(connection, left), enough)
+        with _connect(address, deadline) as connection:
+            client = HTTPConnection("localhost")  # never looked up: it is given its socket and its Host
+            client.sock = wire = _Wire(connection, deadline)
+            client.request(method, target, body, encoded)
+            return _read(client, wire, enough)
     except socket.timeout:
         raise NoAnswer(f"did not answer within {timeout:.2g}s") from None
     except (OSError, UnicodeError) as error:
         raise NoAnswer(f"cannot be reached ({getattr(error, 'strerror', None) or type(error).__name__})") from None
 
 
-def _connect(address: Address, left: Callable[[], float]) -> socket.socket:
+def _host_field(address: Address) -> str:
+    if address.port is None:
+        return "localhost"
+    if ":" in address.host:
+        return f"[{address.host}]:{address.port}"
+    return f"{address.host}:{address.port}"
+
+
+def _seconds_until(deadline: float) -> float:
+    seconds = deadline - clock.now()
+    if seconds <= 0:
+        raise socket.timeout
+    return seconds
+
+
+def _connect(address: Address, deadline: float) -> socket.socket:
     if address.port is None:
         connection = socket.socket(socket.AF_UNIX)
     else:
-        connection = socket.create_connection((address.host, address.port), left())
+        connection = socket.create_connection((address.host, address.port), _seconds_until(deadline))
     try:
-        connection.settimeout(left())
+        connection.settimeout(_seconds_until(deadline))
         if address.port is None:
             connection.connect(address.host)
         if address.tls:
-            import ssl
-
             context = ssl.create_default_context()
             if not address.verify:
-                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+                context.check_hostname = False
+                context.verify_mode = ssl.CERT_NONE
             return context.wrap_socket(connection, server_hostname=address.host if address.port else None)
     except BaseException:
         connection.close()
@@ -88,56 +102,53 @@ def _connect(address: Address, left: Callable[[], float]) -> socket.socket:
     return connection
 
 
-class _Reader:
-    def __init__(self, connection: socket.socket, left: Callable[[], float]) -> None:
-        self._connection, self._left = connection, left
-        self._data = bytearray()
-        self._total = 0
+class _Wire(io.RawIOBase):
+    """The socket as http.client sees it. A socket's own timeout starts anew with every byte, so it is no deadline."""
 
-    def more(self) -> bool:
-        self._connection.settimeout(self._left())
-        chunk = self._connection.recv(1 << 16)
-        self._data += chunk
-        self._total += len(chunk)
-        if self._total > MOST_BYTES:
+    def __init__(self, connection: socket.socket, deadline: float) -> None:
+        self._connection = connection
+        self._deadline = deadline
+        self.received = 0
+        self.ended = False
+
+    def sendall(self, data: bytes) -> None:
+        self._connection.settimeout(_seconds_until(self._deadline))
+        self._connection.sendall(data)
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self, _BYTES_AT_A_TIME)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._connection.settimeout(_seconds_until(self._deadline))
+        count = self._connection.recv_into(buffer)
+        self.received += count
+        self.ended = count == 0
+        if self.received > MOST_BYTES:
             raise NoAnswer(f"answered with more than {MOST_BYTES >> 20} MiB")
-        return bool(chunk)
+        return count
 
-    def until(self, end: bytes) -> bytes:
-        while end not in self._data:
-            if len(self._data) > _MOST_HEAD_BYTES or not self.more():
-                raise NoAnswer("did not answer in HTTP" if self._total else "closed the connection")
-        return self.take(self._data.index(end) + len(end))
-
-    def take(self, count: int) -> bytes:
-        while len(self._data) < count:
-            if not self.more():
-                raise NoAnswer("broke off its answer")
-        taken = bytes(self._data[:count])
-        del self._data[:count]
-        return taken
-
-    def some(self) -> bytes:
-        return self.take(len(self._data)) if self._data or self.more() else b""
+    def close(self) -> None:
+        """http.client closes its socket before it reads the body. `request` closes the real one."""
 
 
-def _read(reader: _Reader, enough: Callable[[bytes], object] | None) -> Response:
-    head = reader.until(b"\r\n\r\n").lower()
-    if not (first := re.match(rb"http/1\.[01] ([1-5]\d\d)", head)):
-        raise NoAnswer("did not answer in HTTP")
-    status, chunked = int(first[1]), re.search(rb"\ntransfer-encoding: *chunked", head)
-    if not chunked and (length := re.search(rb"\ncontent-length: *(\d{1,18})", head)):
-        return Response(status, reader.take(int(length[1])))
+def _read(client: HTTPConnection, wire: _Wire, enough: Callable[[bytes], object] | None) -> Response:
+    try:
+        response = client.getresponse()
+    except HTTPException:
+        raise NoAnswer("did not answer in HTTP" if wire.received else "closed the connection") from None
+    if wire.ended:  # within the headers, which http.client lets pass
+        raise NoAnswer("broke off its answer")
     body = bytearray()
-    while status not in (204, 304) and (part := _chunk(reader) if chunked else reader.some()):
-        body += part
-        if enough and enough(bytes(body)):
-            break
-    return Response(status, bytes(body))
-
-
-def _chunk(reader: _Reader) -> bytes:
-    if not (size := re.match(rb"[0-9a-fA-F]{1,15}", reader.until(b"\r\n"))):
-        raise NoAnswer("did not answer in HTTP")
-    count = int(size[0], 16)
-    return reader.take(count + 2)[:-2] if count else b""
+    try:
+        while part := response.read1(_BYTES_AT_A_TIME):
+            body += part
+            if enough and enough(bytes(body)):
+                return Response(response.status, bytes(body))
+    except HTTPException:
+        raise NoAnswer("broke off its answer" if wire.ended else "did not answer in HTTP") from None
+    if response.length:  # what Content-Length still promises
+        raise NoAnswer("broke off its answer")
+    return Response(response.status, bytes(body))
