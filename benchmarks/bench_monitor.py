@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from ansible_collections.gpulease.core.plugins.module_utils._steps.recorder import MAX_BYTES
-from ansible_collections.gpulease.core.plugins.module_utils._usage import rows as usage
-from ansible_collections.gpulease.core.plugins.module_utils._usage import summary as usage_summary
+from ansible_collections.gpulease.core.plugins.module_utils._usage import reading, summary
+from ansible_collections.gpulease.core.plugins.module_utils._usage.rows import HEADER, line
 from ansible_collections.gpulease.core.plugins.plugin_utils._report import render
 from lab import Lab, wait_until
 from lab.browser import Browser
@@ -79,11 +79,11 @@ def show(page):
 def report(folder):
     path, page = folder / "usage.csv", folder / "report.html"
     with open(path, "w") as file:
-        file.write(usage.HEADER)
-        file.writelines(map(usage.line, rows("gpu1", 8, 86400, 5)))
+        file.write(HEADER)
+        file.writelines(map(line, rows("gpu1", 8, 86400, 5)))
     size = f"{path.stat().st_size / 2**20:.0f} MiB (the limit is {MAX_BYTES >> 20})"
-    timed(f"Summarising a file of {size}", lambda: usage_summary.summarise(usage.read(path), borrow_events(86400)))
-    run = run_of("gpu1", usage.read(path), borrow_events(86400))
+    timed(f"Summarising a file of {size}", lambda: summary.of_file(path, borrow_events(86400)))
+    run = run_of("gpu1", reading.read(path), borrow_events(86400))
     for hosts in (1, 100):
         results = {f"gpu{n}": {"runs": [{**run, "usage_path": str(n)}]} for n in range(hosts)}
         page.write_text(timed(f"Writing a day's report for {hosts} x 8 devices", lambda: render(results, "Usage")))  # noqa: B023

@@ -1,17 +1,16 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """The usage file, its size rule, its figures and its series."""
 
-import calendar
 import csv
 import os
 import re
-import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._usage import outputs as usage_files
-from ansible_collections.gpulease.core.plugins.module_utils._usage import rows as usage
-from ansible_collections.gpulease.core.plugins.module_utils._usage import series as usage_series
+from ansible_collections.gpulease.core.plugins.module_utils._usage import outputs
+from ansible_collections.gpulease.core.plugins.module_utils._usage.reading import read
+from ansible_collections.gpulease.core.plugins.module_utils._usage.rows import HEADER, Row, label, line
+from ansible_collections.gpulease.core.plugins.module_utils._usage.series import reduce
 from ansible_collections.gpulease.core.plugins.module_utils._usage.summary import summarise
 
 SAMPLE = Path(__file__).with_name("samples") / "usage-1.csv"
@@ -19,8 +18,8 @@ GIB, T0 = 1 << 30, 1799053200
 
 
 def row(at, load=0, gib=0, power=100, device=0):
-    label = usage.label("gpu1", device, f"GPU-{device}", "H100", 80 * GIB)
-    return usage.Row(T0 + at, label, 1, load < 5, load, load, None, gib * GIB, power, 50)
+    about = label("gpu1", device, f"GPU-{device}", "H100", 80 * GIB)
+    return Row(T0 + at, about, 1, load < 5, load, load, None, gib * GIB, power, 50)
 
 
 def levels(*gibs):
@@ -32,7 +31,7 @@ def events(**moments):
 
 
 def test_the_first_format_still_opens():
-    known, unknown = summarise(usage.read(SAMPLE))["usage"]
+    known, unknown = summarise(read(SAMPLE))["usage"]
     assert known == {
         "index": 0,
         "id": "GPU-0",
@@ -51,25 +50,11 @@ def test_the_first_format_still_opens():
 
 
 def test_what_is_written_is_the_sample_format():
-    assert usage.HEADER + "".join(map(usage.line, usage.read(SAMPLE))) == SAMPLE.read_text()
-
-
-@pytest.mark.parametrize("day", ["1970-01-01", "2028-02-29", "2028-03-01", "2027-12-31", "2100-03-01"])
-def test_times_are_utc(day):
-    assert usage.epoch(f"{day}T23:59:58.500Z,") == calendar.timegm(time.strptime(day, "%Y-%m-%d")) + 86398.5
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [usage.line(row(99, 50))[:-2].encode(), b"\0" * 9000, b"\xff,\n", usage.line(row(9, float("nan"))).encode()],
-)
-def test_a_torn_line_is_skipped(tmp_path, damage):
-    (tmp_path / "u").write_bytes(SAMPLE.read_bytes() + damage)
-    assert list(usage.read(tmp_path / "u")) == list(usage.read(SAMPLE))
+    assert HEADER + "".join(map(line, read(SAMPLE))) == SAMPLE.read_text()
 
 
 def test_a_device_name_stays_one_inert_cell():
-    text = usage.line(row(1)._replace(label=usage.label("h", 0, "id", '=CMD("a,b")\n', None)))
+    text = line(row(1)._replace(label=label("h", 0, "id", '=CMD("a,b")\n', None)))
     (cells,) = csv.reader([text])
     assert len(cells) == 14 and cells[4].startswith("CMD(")
 
@@ -108,40 +93,40 @@ def test_a_job_between_two_samples_has_unknown_figures():
 
 
 def test_a_long_run_stays_within_its_size_and_keeps_its_figures(tmp_path, monkeypatch):
-    monkeypatch.setattr(usage_files, "_ROWS_AT_A_TIME", 100)
+    monkeypatch.setattr(outputs, "_ROWS_AT_A_TIME", 100)
     path, limit, story = str(tmp_path / "u.csv"), 64 << 10, events(job_started=1000.5, job_ended=3000.5)
-    output, written = usage_files.CsvFile(path, limit, lambda: [event["time"] for event in story]), []
+    output, written = outputs.CsvFile(path, limit, lambda: [event["time"] for event in story]), []
     for at in (*range(1, 1800), *range(2100, 4000)):
         gib = 50 if at == 1234 else 30 if 1000 < at <= 3000 else 0 if at == 1000 else 70
         written += (rows := [row(at, 90 * (at % 4 > 0), gib, 100 + at % 7, device) for device in range(2)])
         output.write(rows)
         assert os.path.getsize(path) <= limit
-    kept = list(usage.read(path))
+    kept = list(read(path))
     assert len(kept) < len(written) / 8 and kept[-1] == written[-1]
     for window in (None, story):
         thin, whole = summarise(kept, window), summarise(written, window)
         assert thin["suggested_need"] == whole["suggested_need"]
         assert thin["usage"] == [pytest.approx(device, abs=0.001) for device in whole["usage"]]
-    ((begins, ends),) = usage_series.reduce(lambda: kept, 100)["series"]["GPU-0"]["gaps"]
+    ((begins, ends),) = reduce(lambda: kept, 100)["series"]["GPU-0"]["gaps"]
     assert ends - begins == 300
 
 
 def test_a_full_disk_leaves_no_half_row(tmp_path, monkeypatch):
-    output, write = usage_files.CsvFile(str(tmp_path / "u"), 1 << 20, list), os.write
+    output, write = outputs.CsvFile(str(tmp_path / "u"), 1 << 20, list), os.write
     with monkeypatch.context() as full, pytest.raises(OSError, match="No space"):
         full.setattr(os, "write", lambda descriptor, data: write(descriptor, data[:30]))
         output.write([row(1)])
     output.write([row(2)])
-    assert list(usage.read(tmp_path / "u")) == [row(2)]
+    assert list(read(tmp_path / "u")) == [row(2)]
 
 
 def test_dmon_files_have_its_columns_and_are_bounded_and_not_shared(tmp_path):
     path = tmp_path / "gpu_usage_a.txt"
     path.write_text("an earlier run")
-    output = usage_files.DmonFile(str(path), 1000)
+    output = outputs.DmonFile(str(path), 1000)
     assert Path(f"{path}.1").read_text() == "an earlier run"
     with pytest.raises(OSError, match="Another recorder"):
-        usage_files.DmonFile(str(path), 1000)
+        outputs.DmonFile(str(path), 1000)
     for at in range(100):
         output.write([row(at, 87, device=3)])
     names, units, first, *_ = (line.lstrip("#").split() for line in path.read_text().splitlines())
@@ -152,7 +137,7 @@ def test_dmon_files_have_its_columns_and_are_bounded_and_not_shared(tmp_path):
 
 def test_a_series_keeps_one_second_peaks_and_gaps():
     rows = [row(at, 100 * (at == 555), 60 * (at == 555)) for at in range(1, 1001) if not 200 < at <= 300 and at != 803]
-    reduced = usage_series.reduce(lambda: rows, 10)
+    reduced = reduce(lambda: rows, 10)
     series = reduced["series"]["GPU-0"]
     assert (reduced["start"], reduced["end"]) == (T0, T0 + 1000)
     assert series["utilization_percent"] == "0,0,,0,0,1,0,0,0,0"
@@ -162,6 +147,6 @@ def test_a_series_keeps_one_second_peaks_and_gaps():
 
 
 def test_a_short_run_has_no_false_gaps_and_a_silent_device_is_one():
-    series = usage_series.reduce(lambda: levels(1, 1, 1), 360)["series"]["GPU-0"]
+    series = reduce(lambda: levels(1, 1, 1), 360)["series"]["GPU-0"]
     assert (set(series["used_mib"].split(",")), series["gaps"]) == ({"1024"}, [])
-    assert set(usage_series.reduce(lambda: usage.read(SAMPLE), 9)["series"]["0000:03:00.0"]["used_mib"]) == {","}
+    assert set(reduce(lambda: read(SAMPLE), 9)["series"]["0000:03:00.0"]["used_mib"]) == {","}

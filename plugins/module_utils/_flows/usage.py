@@ -13,9 +13,7 @@ from .._record.views import usage_line
 from .._steps import recorder
 from .._system import files
 from .._system.errors import Failure, bad_argument
-from .._usage import rows as usage
-from .._usage import series as usage_series
-from .._usage import summary as usage_summary
+from .._usage import reading, series, summary
 from . import options
 from .call import Call, Options
 
@@ -48,6 +46,11 @@ def run(call: Call) -> None:
             view = _view(found, lease, list(leases.values()), params["points"])
         except OSError as error:
             call.warnings.append(f"Cannot read {found['usage_path']}: {error.strerror}.")
+            continue
+        except Failure as failure:
+            if found["usage_path"] == params["path"]:
+                raise
+            call.warnings.append(failure.msg)  # one bad file must not cost the report on the others
             continue
         if view is None:
             call.warnings.append(f"{found['usage_path']} holds no samples.")
@@ -98,10 +101,10 @@ def _view(
     found: dict[str, Any], lease: dict[str, Any], leases: list[dict[str, Any]], points: int
 ) -> dict[str, Any] | None:
     path = found["usage_path"]
-    first = next(usage.read(path), None) if os.path.isfile(path) or not os.path.exists(path) else None
-    if first is None:
+    first = next(reading.read(path), None)
+    reduced = series.reduce(lambda: reading.read(path), points)
+    if first is None or reduced is None:
         return None
-    reduced = usage_series.reduce(lambda: usage.read(path), points)
     own_events = lease["events"] if found.get("borrow") else None
     timelines = [
         {key: other[key] for key in ("name", "devices", "events")}
@@ -113,8 +116,8 @@ def _view(
         "lease": lease.get("name"),
         "path": found["path"],
         "usage_path": path,
-        "usage_covers": "job" if usage_summary.job_windows(own_events or []) else "run",
-        **usage_summary.summarise(usage.read(path), own_events),
+        "usage_covers": "job" if summary.job_windows(own_events or []) else "run",
+        **summary.of_file(path, own_events),
         **reduced,
         "leases": timelines,
     }

@@ -128,7 +128,7 @@ def figures(run: Step, events: list[dict[str, Any]], timeout: float) -> dict[str
     def summarise() -> dict[str, Any]:
         from .._usage import summary
 
-        return summary.of_file(run["usage_path"], events if run["borrow"] else None)
+        return dict(summary.of_file(run["usage_path"], events if run["borrow"] else None))
 
     what = f"Reading {run['usage_path']}"
     return dict(isolated(summarise, timeout=timeout, reason="usage_unreadable", what=what))

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from .._record import lock
 from .._system import files
-from . import rows as usage
+from .rows import HEADER, Row, describe, line, merged
 
 _DMON_HEADER = (
     "#Time         gpu     sm    mem    enc    dec    jpg    ofa\n"
@@ -51,13 +51,13 @@ class CsvFile:
 
     def __init__(self, path: str, limit: int, breaks: Callable[[], list[float]]) -> None:
         self._path, self._limit, self._breaks = path, limit, breaks
-        self._output = _Output(path, usage.HEADER)
+        self._output = _Output(path, HEADER)
         self._merging: Iterator[bool] | None = None
         self._covered = 0.0
         self._span = 1 / 16
 
-    def write(self, rows: list[usage.Row]) -> None:
-        text = "".join(map(usage.line, rows))
+    def write(self, rows: list[Row]) -> None:
+        text = "".join(map(line, rows))
         size = len(text.encode())
         if self._merging is None and self._output.size + size > self._limit * 0.9:
             self._merging = self._merge(size)
@@ -72,20 +72,22 @@ class CsvFile:
         os.fsync(self._output.descriptor)
 
     def _merge(self, sample_bytes: int) -> Iterator[bool]:
+        from .reading import read  # here, since most recorders never need csv and datetime in their memory
+
         reading = True
 
-        def rows() -> Iterator[usage.Row]:
+        def rows() -> Iterator[Row]:
             nonlocal reading
-            yield from usage.read(self._path)
+            yield from read(self._path)
             reading = False
 
         while self._covered / self._span * sample_bytes > self._limit * 0.4:
             self._span *= 2
         files.remove(_draft_of(self._path))
-        draft = _Output(_draft_of(self._path), usage.HEADER)
+        draft = _Output(_draft_of(self._path), HEADER)
         try:
-            for count, row in enumerate(usage.merged(rows(), self._span, self._breaks()), 1):
-                draft.append(usage.line(row))
+            for count, row in enumerate(merged(rows(), self._span, self._breaks()), 1):
+                draft.append(line(row))
                 # Once the reader has finished, a sample that arrived would be lost: so no more pauses.
                 if count % _ROWS_AT_A_TIME == 0 and reading:
                     yield True
@@ -117,7 +119,7 @@ class DmonFile:
             fcntl.flock(output.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return output
 
-    def write(self, rows: list[usage.Row]) -> None:
+    def write(self, rows: list[Row]) -> None:
         text = "".join(map(_dmon_line, rows))
         if self._output.size + len(text) > self._limit:
             full, self._output = self._output, self._begin()
@@ -128,7 +130,7 @@ class DmonFile:
         os.fsync(self._output.descriptor)
 
 
-def _dmon_line(row: usage.Row) -> str:
-    values = (usage.describe(row.label)["index"], row.utilization, row.memory_activity, None, None, None, None)
+def _dmon_line(row: Row) -> str:
+    values = (describe(row.label)["index"], row.utilization, row.memory_activity, None, None, None, None)
     cells = "".join("      -" if value is None else f"{value:7.0f}" for value in values)
     return f" {time.strftime('%H:%M:%S', time.localtime(row.time))} {cells}\n"

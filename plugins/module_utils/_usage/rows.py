@@ -5,15 +5,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
-# The columns from `host` to `total_bytes` say which device a row is about. They are read as one piece, its label.
+# The columns from `host` to `total_bytes` say which device a row is about. They are kept as one piece, its label.
 HEADER = (
     "time,host,index,id,name,total_bytes,seconds,idle_seconds,utilization_percent,peak_utilization_percent,"
     "memory_activity_percent,used_bytes,power_watts,temperature_celsius\n"
 )
+COLUMNS = HEADER.strip().split(",")
 IDLE_BELOW_PERCENT = 5
-_LONGEST_LINE = 4096
+LARGEST_NUMBER = 1e20
 
 
 class Row(NamedTuple):
@@ -31,6 +32,13 @@ class Row(NamedTuple):
     temperature: float | None
 
 
+class Described(TypedDict):
+    index: int | None
+    id: str
+    name: str
+    total_bytes: int | None
+
+
 def label(host: str, index: int | None, device_id: str, name: str, total_bytes: int | None) -> str:
     return ",".join(_cell(value) for value in (host, index, device_id, name, total_bytes))
 
@@ -38,10 +46,10 @@ def label(host: str, index: int | None, device_id: str, name: str, total_bytes: 
 def _cell(value: object) -> str:
     """Text that needs no quoting, and that no spreadsheet takes for a formula."""
     text = "" if value is None else str(value)[:100]
-    return "".join(c if c.isprintable() and c not in ',;"' else " " for c in text).lstrip("=+-@ ")
+    return "".join(c if c.isprintable() and c not in ',;"' else " " for c in text).lstrip("=+-@ ").rstrip()
 
 
-def describe(device_label: str) -> dict[str, int | str | None]:
+def describe(device_label: str) -> Described:
     _host, index, device_id, name, total = device_label.split(",")
     index_number, total_bytes = (int(text) if text.isdecimal() else None for text in (index, total))
     return {"index": index_number, "id": device_id, "name": name, "total_bytes": total_bytes}
@@ -50,38 +58,14 @@ def describe(device_label: str) -> dict[str, int | str | None]:
 def line(row: Row) -> str:
     whole, milliseconds = divmod(int(row.time * 1000 + 0.01), 1000)
     moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(whole))
-    numbers = ",".join(["" if value is None else f"{value:.3f}".rstrip("0").rstrip(".") for value in row[2:]])
+    numbers = ",".join(map(_digits, row[2:]))
     return f"{moment}.{milliseconds:03}Z,{row.label},{numbers}\n"
 
 
-def read(path: str) -> Iterator[Row]:
-    """Every whole row. A crash or a full disk can leave a torn line, which is skipped."""
-    stamp, moment = "", 0.0
-    with open(path, encoding="utf-8", errors="replace", newline="\n") as file:
-        if file.readline(_LONGEST_LINE) != HEADER:
-            return
-        while text := file.readline(_LONGEST_LINE):
-            if text[-1] != "\n" or text.count(",") != 13 or "\0" in text:
-                continue
-            device, seconds, *cells = text[25:-1].rsplit(",", 8)
-            try:
-                if text[:25] != stamp:
-                    moment, stamp = epoch(text), text[:25]
-                numbers = [float(cell) if cell else None for cell in cells]
-                if 0 < float(seconds) + sum(filter(None, numbers)) < 1e18:  # which NaN and infinity are not
-                    yield Row(moment, device, float(seconds), *numbers)
-            except ValueError:
-                continue
-
-
-def epoch(stamp: str) -> float:
-    """Of a row's time. The calendar module would add half a megabyte to the recorder."""
-    if stamp[4:25:3][:6] != "--T::." or stamp[23:25] != "Z,":
-        raise ValueError(stamp)
-    year, month, day = int(stamp[:4]), int(stamp[5:7]), int(stamp[8:10])
-    year, month = (year - 1, month + 9) if month < 3 else (year, month - 3)  # so that a leap day ends its year
-    days = year * 365 + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 + day - 719469
-    return days * 86400 + int(stamp[11:13]) * 3600 + int(stamp[14:16]) * 60 + float(stamp[17:23])
+def _digits(value: float | None) -> str:
+    if value is not None and abs(value) < LARGEST_NUMBER:  # anything else is no reading
+        return f"{value:.3f}".rstrip("0").rstrip(".")
+    return ""
 
 
 class Merger:

@@ -6,27 +6,44 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Iterable
 from math import ceil
-from typing import Any
+from typing import TypedDict
 
 from .._system.quantities import MIB
-from . import rows as usage
+from .rows import Merger, Row, describe
 
 _SHORTEST_GAP = 1.0
 _MOST_GAPS = 100
 
 
+class DeviceSeries(TypedDict):
+    """Each column is its values with commas between. An unknown one is empty."""
+
+    utilization_percent: str
+    peak_utilization_percent: str
+    used_mib: str
+    power_watts: str
+    temperature_celsius: str
+    gaps: list[list[float]]  # the start and the end of each
+
+
+class Reduced(TypedDict):
+    start: float
+    end: float
+    series: dict[str, DeviceSeries]  # by device id
+
+
 class _Series:
     def __init__(self) -> None:
-        self.slots: dict[int, usage.Merger] = {}
+        self.slots: dict[int, Merger] = {}
         self.gaps: list[tuple[float, float]] = []  # the longest, as (length, start)
         self.last: float | None = None
 
-    def add(self, row: usage.Row, slots: range) -> None:
+    def add(self, row: Row, slots: range) -> None:
         for slot in slots:
             if slot in self.slots:
                 self.slots[slot].add(row)
             else:
-                self.slots[slot] = usage.Merger(row)
+                self.slots[slot] = Merger(row)
 
     def reach(self, begins: float, ends: float) -> None:
         if self.last is not None and begins - self.last >= _SHORTEST_GAP:
@@ -34,7 +51,7 @@ class _Series:
             keep(self.gaps, (begins - self.last, self.last))
         self.last = ends
 
-    def view(self, count: int) -> dict[str, Any]:
+    def view(self, count: int) -> DeviceSeries:
         rows = [self.slots[slot].row() if slot in self.slots else None for slot in range(count)]
 
         # Text, because Ansible takes far longer to pass a million numbers than a few thousand strings.
@@ -52,14 +69,14 @@ class _Series:
         }
 
 
-def reduce(rows: Callable[[], Iterable[usage.Row]], points: int) -> dict[str, Any]:
-    """`start`, `end`, and `series` by device id: at most `points` equal steps between those times."""
+def reduce(rows: Callable[[], Iterable[Row]], points: int) -> Reduced | None:
+    """At most `points` equal steps from the run's start to its end. None if it has no rows."""
     start, end, samples, previous = float("inf"), float("-inf"), 0, None
     for row in rows():
         start, end = min(start, row.time - row.seconds), max(end, row.time)
         samples, previous = samples + (row.time != previous), row.time
     if not samples:
-        return {"start": None, "end": None, "series": {}}
+        return None
     count = min(points, samples * 4)
     step = max(end - start, 0.001) / count
     devices: dict[str, _Series] = {}
@@ -74,5 +91,5 @@ def reduce(rows: Callable[[], Iterable[usage.Row]], points: int) -> dict[str, An
         series.add(row, range(ceil(left - 0.5), ceil(right - 0.5)) or range(inside, inside + 1))
     for series in devices.values():
         series.reach(end, end)
-    views = {usage.describe(label)["id"]: series.view(count) for label, series in devices.items()}
+    views = {describe(label)["id"]: series.view(count) for label, series in devices.items()}
     return {"start": round(start, 3), "end": round(end, 3), "series": views}

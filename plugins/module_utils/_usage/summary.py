@@ -3,17 +3,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import ceil, inf
-from typing import Any
+from typing import Any, TypedDict
 
 from .._system.quantities import GIB, MIB
-from . import rows as usage
+from .reading import read
+from .rows import Described, Row, describe
 
 Window = tuple[float, float]
-Events = Sequence[dict[str, Any]]
+Events = Sequence[Mapping[str, Any]]
 ALWAYS: list[Window] = [(-inf, inf)]
 MARGIN = 1.1
+
+
+class DeviceUsage(Described):
+    sampled_seconds: float
+    peak_used_bytes: int | None
+    mean_utilization_percent: float | None
+    p95_utilization_percent: int | None
+    idle_percent: float | None
+    mean_power_watts: float | None
+    energy_watt_hours: float | None
+    peak_temperature_celsius: float | None
+
+
+class Summary(TypedDict):
+    usage: list[DeviceUsage]
+    suggested_need: str | None
 
 
 class Tally:
@@ -26,7 +43,7 @@ class Tally:
         self._peak: float | None = None
         self._hottest: float | None = None
 
-    def add(self, row: usage.Row) -> None:
+    def add(self, row: Row) -> None:
         _, _, seconds, idle, utilization, peak_utilization, _, used, power, temperature = row
         self._seconds += seconds
         if utilization is not None:
@@ -54,10 +71,10 @@ class Tally:
                 return level
         return 0
 
-    def view(self) -> dict[str, Any]:
+    def view(self) -> DeviceUsage:
         rated = sum(self._levels)
         return {
-            **usage.describe(self.label),
+            **describe(self.label),
             "sampled_seconds": round(self._seconds, 3),
             "peak_used_bytes": None if self._peak is None else int(self._peak),
             "mean_utilization_percent": round(self._work / rated, 1) if rated else None,
@@ -94,11 +111,11 @@ def _first(events: Events, names: tuple[str, ...], since: float) -> float:
     return float(min((one["time"] for one in events if one["event"] in names and one["time"] >= since), default=inf))
 
 
-def of_file(path: str, events: Events | None = None) -> dict[str, Any]:
-    return summarise(usage.read(path), events)
+def of_file(path: str, events: Events | None = None) -> Summary:
+    return summarise(read(path), events)
 
 
-def summarise(rows: Iterable[usage.Row], events: Events | None = None) -> dict[str, Any]:
+def summarise(rows: Iterable[Row], events: Events | None = None) -> Summary:
     """The `usage` of a whole run. With a borrow's `events`, that of its jobs, and the `suggested_need`."""
     counted = job_windows(events or []) or ALWAYS
     working = work_windows(events) if events is not None else []
