@@ -14,8 +14,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 ROUTES = []
-FAULT = os.environ.get("STANDIN_FAULT")
 in_flight = []
+
+
+def fault():
+    """What is wrong now. Through the file, a test can change that later, also for a server that was started again."""
+    with suppress(KeyError, FileNotFoundError), open(os.environ["STANDIN_FAULT_FILE"]) as file:
+        return file.read()
+    return os.environ.get("STANDIN_FAULT")
 
 
 def option(*names, default=None):
@@ -52,7 +58,7 @@ class Memory:
         return self
 
     def free(self):
-        if self._handle and FAULT != "keeps-memory":
+        if self._handle and fault() != "keeps-memory":
             self._handle = self._handle.free()
         self.held = False
 
@@ -99,10 +105,11 @@ class Request(BaseHTTPRequestHandler):
         if log := os.environ.get("STANDIN_LOG"):
             with open(log, "a") as file:
                 print(self.command, self.path, self.body.decode(), file=file)
-        if FAULT == "hangs":
+        if fault() == "hangs":
             time.sleep(3600)
+        wrong = {"nonsense": ["<nonsense>", 7], "unhealthy": (503, "loading")}
         with suppress(ConnectionError):
-            self._answer(["<nonsense>", 7] if FAULT == "nonsense" else self.server.gate(self) or self._dispatch())
+            self._answer(wrong.get(fault()) or self.server.gate(self) or self._dispatch())
 
     do_POST = do_GET
 
@@ -127,6 +134,8 @@ class Request(BaseHTTPRequestHandler):
 
 def serve(host, port, gate=lambda request: None, at_exit=lambda: None, at_start=lambda: None):
     """`gate` can answer in place of the route, as a check of the key does. A socket from systemd is used if given."""
+    if fault() == "dies":
+        sys.exit("cannot load the model")
     inherited = os.environ.get("LISTEN_PID") == str(os.getpid())
     server = ThreadingHTTPServer((host, int(port)), Request, bind_and_activate=False)
     if inherited:
@@ -138,10 +147,12 @@ def serve(host, port, gate=lambda request: None, at_exit=lambda: None, at_start=
     server.gate = gate
 
     def leave(*_):
+        while fault() == "stops-late":
+            time.sleep(0.01)
         at_exit()
         os._exit(0)
 
-    signal.signal(signal.SIGTERM, signal.SIG_IGN if FAULT == "ignores-term" else leave)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN if fault() == "ignores-term" else leave)
     threading.Thread(target=at_start, daemon=True).start()
     print(f"listening on {host}:{server.socket.getsockname()[1]}", flush=True)
     server.serve_forever()

@@ -28,7 +28,8 @@ READ_ONLY = (*PROBES, "nodes", "runtime", "memory", "touch", "state", "visible")
 
 
 class Daemon:
-    def __init__(self, machine):
+    def __init__(self, machine, privileged=True):
+        """Only the machine's root can offer nodes to map, and make a process unkillable."""
         self._selector, self._timers = selectors.DefaultSelector(), sched.scheduler(time.monotonic)
         self._watched, self._hung, self._attached, self._checking = set(), [], [], False
         self._ledger = Ledger(machine)
@@ -39,9 +40,10 @@ class Daemon:
         self._publish()
         if machine.ram:
             install.mount(RUN / "meminfo", "/proc/meminfo", flags=install.MS_BIND)
-        self.twins = install.mappable_twins(machine)
-        self.stuck = Stuck(RUN / "stuck", self.later)
-        self._selector.register(self.stuck.fd, selectors.EVENT_READ, self._serve_stuck)
+        if privileged:
+            self.twins = install.mappable_twins(machine)
+            self.stuck = Stuck(RUN / "stuck", self.later)
+            self._selector.register(self.stuck.fd, selectors.EVENT_READ, self._serve_stuck)
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._listener.bind(str(RUN / "socket"))
         self._listener.listen(1024)
