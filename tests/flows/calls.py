@@ -12,7 +12,7 @@ import types
 
 from lab import REPO, wait_until
 
-from . import namespaces
+from . import driver, namespaces
 
 # Under a name of its own, so that nothing that unit tests left in the product's caches reaches a call.
 sys.modules["gpulease"] = types.ModuleType("gpulease")
@@ -45,6 +45,7 @@ class RunningCall:
 
     def _run(self, flow, options, check_mode):
         os.setsid()
+        driver.load_libraries()
         try:
             answer = json.dumps(_result(flow, options, check_mode))
         except Exception:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """The lab's simulated driver, with no lab host and no need for root. See tests/lab/sim/README.md."""
 
+import ctypes
 import os
 
 from lab.sim.simdriver import install
@@ -34,6 +35,12 @@ def start(profile, build):
     os.close(writer)
     assert os.read(reader, 5), "the simulated driver did not start"
     os.close(reader)
+
+
+def load_libraries():
+    """LD_LIBRARY_PATH counts only from a program's start, so a forked call would not find them by name."""
+    for path in LIBRARIES.glob("*"):
+        ctypes.CDLL(str(path))
 
 
 def _make_nodes(machine):

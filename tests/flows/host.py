@@ -19,6 +19,8 @@ from .calls import RunningCall
 
 GIB = 1 << 30
 SERVERS = lab.REPO / "tests/lab/servers"
+# A job that runs until the test calls `host.end_job()`. The file `runs` has a line for each start.
+JOB = ["sh", "-c", "echo ran >>runs; until [ -s go ]; do sleep 0.02; done; echo bye; exit $(cat go)"]
 
 
 def wait_until(condition, what=None):
@@ -97,6 +99,20 @@ class Host:
         result = self.start(flow, **options).result()
         assert result["failed"], f"{flow} did not fail: {result['summary']}"
         return result
+
+    def start_job(self, **options):
+        """Returns once JOB has begun."""
+        before = self.job_starts()
+        result = self.call("process", command=JOB, state="started", **options)
+        wait_until(lambda: self.job_starts() > before, "the job's start")
+        return result
+
+    def job_starts(self):
+        path = self.folder / "runs"
+        return len(path.read_text().split()) if path.exists() else 0
+
+    def end_job(self, exit_code=0):
+        (self.folder / "go").write_text(str(exit_code))
 
     # The files of docs/formats.md
 
