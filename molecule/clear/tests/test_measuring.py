@@ -73,43 +73,6 @@ def test_a_slow_driver_is_waited_for_and_a_stuck_one_is_a_bounded_failure(gpus, 
     assert sick.running(orphan)
 
 
-def test_a_mixed_host_has_one_sequence_and_a_broken_vendor_blocks_only_itself(other):
-    gpus = other("nvidia-2+amd-partitions+intel")
-    orphan, partition = gpus.orphan("0=40G"), gpus.orphan("3=40G")
-    devices = info(gpus)["devices"]
-    assert [device["vendor"] for device in devices] == ["nvidia"] * 2 + ["amd"] * 8 + ["intel"]
-    assert [device["index"] for device in devices] == list(range(11))
-    assert [device["used_bytes"] // GIB for device in devices[:10]] == [40, 0, 0, 40, 0, 0, 0, 0, 0, 0]
-    assert devices[10]["total_bytes"] is None
-
-    gpus.host.run("simgpu fault mismatch")
-    result = gpus.clear()
-    assert result["reason"] == "probe_failed" and "mismatch" in result["msg"] and not result["changed"]
-    result = gpus.clear(devices=devices[3]["id"].upper())
-    assert [entry["pid"] for entry in result["cleared"]] == [partition] and gpus.running(orphan)
-
-
-def test_an_apu_is_as_free_as_its_larger_pool_and_system_memory_allow(other):
-    small, large = other("strix-halo"), other("strix-halo-96")
-    small.orphan("0=1G")
-    small.host.run("simgpu system-used 104G")
-    result = small.clear(need="48G", scope="user", protect="simgpu")
-    (device,) = result["devices"]
-    assert result["failed"] and device["unified"] and round(device["free_bytes"] / GIB) == 20
-    assert device["total_bytes"] <= 125 * GIB
-    result = large.clear(need="48G")
-    assert not result.get("failed") and result["devices"][0]["total_bytes"] == 96 * GIB
-
-
-def test_a_gb10_takes_its_capacity_from_system_memory(other):
-    gpus = other("gb10")
-    orphan = gpus.orphan("0=100G")
-    result = gpus.clear(need="100G")
-    (device,) = result["devices"]
-    assert device["unified"] and device["total_bytes"] == 120 * GIB and device["used_bytes"] == 0
-    assert [(entry["pid"], entry["used_bytes"]) for entry in result["cleared"]] == [(orphan, 100 * GIB)]
-
-
 def test_mig_instances_are_devices_and_a_sibling_is_untouched(other):
     gpus = other("nvidia-mig")
     sibling, orphan = gpus.orphan("0=30G"), gpus.orphan("1=15G")

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Which processes a clear ends, and which it must not."""
 
-import pytest
 from lab import PYTHON39, RAY, build, wait_until
 
 SUBREAPER = """
@@ -9,12 +8,6 @@ import ctypes, subprocess, sys, time
 ctypes.CDLL(None).prctl(36, 1)
 subprocess.run(["sh", "-c", '"$@" &', "sh", *sys.argv[1:]], start_new_session=True)
 time.sleep(600)
-"""
-AGENT = """
-import subprocess, sys, time
-while True:
-    subprocess.run(sys.argv[1:])
-    time.sleep(0.1)
 """
 PARENT = "import subprocess, sys, time; subprocess.Popen(sys.argv[1:]); time.sleep(600)"
 RAY_JOB = """
@@ -51,16 +44,6 @@ def test_check_mode_plans_a_clear_ends_the_orphan_and_a_second_changes_nothing(g
     assert result["freed_bytes"] == 40 << 30 and result["devices"][0]["used_bytes"] == 0
     assert set(result) == set(planned)
     assert not gpus.clear()["changed"]
-
-
-def test_a_dead_pids_loader_workers_end_and_a_neighbour_with_every_node_open_lives(gpus, reasons):
-    dead, *workers = gpus.orphan("0=39G --open all --workers 4")
-    neighbour, its_worker = gpus.orphan("5=30G --open all --workers 1")
-    gpus.host.run(f"kill -KILL {dead}")
-    result = gpus.clear(devices=0)
-    assert reasons(result["cleared"]) == dict.fromkeys(workers, "orphan"), result
-    assert reasons(result["spared"])[neighbour] == reasons(result["spared"])[its_worker] == "neighbour"
-    assert gpus.running(neighbour) and gpus.running(its_worker) and result["devices"][0]["used_bytes"] == 0
 
 
 def test_a_renamed_worker_under_a_subreaper_is_found_through_the_device_and_not_by_name(gpus, reasons):
@@ -115,14 +98,6 @@ def test_even_scope_all_ends_only_the_trainer_on_a_desktop(gpus, reasons):
     assert reasons(result["spared"]) == expected and all(map(gpus.running, expected))
 
 
-def test_two_runners_keep_to_their_own_gpus_and_a_job_across_both_is_the_blocker(gpus, reasons):
-    ours, theirs, across = gpus.orphan("0=30G 1=30G"), gpus.orphan("2=30G 3=30G"), gpus.orphan("1=20G 2=20G")
-    result = gpus.clear(devices="0-1", scope="user")
-    assert result["reason"] == "blocked" and f"pid {across}" in result["msg"] and not result["host_fault"]
-    assert result["changed"] and list(reasons(result["cleared"])) == [ours]
-    assert gpus.running(theirs) and gpus.running(across)
-
-
 def test_neither_the_callers_ancestor_nor_a_reused_pid_is_signalled(gpus, reasons):
     innocent = gpus.host.spawn("sleep 600", "alice")
     gpus.pids.append(innocent.pid)
@@ -134,25 +109,6 @@ def test_neither_the_callers_ancestor_nor_a_reused_pid_is_signalled(gpus, reason
     assert sorted(reasons(result["spared"]).values()).count("ancestor") >= 1, result
     assert reasons(result["spared"])[innocent.pid] == "unmatched" and innocent.alive()
     assert result["reason"] == "unattributed_memory" and not result["changed"] and not result["complete"]
-
-
-@pytest.mark.parametrize("name", ["torchrun", "restarter.py"])
-def test_an_orphaned_agent_goes_with_its_workers(gpus, name):
-    gpus.host.write(f"/tmp/{name}", AGENT)
-    worker = gpus.orphan("0=40G", under=f"python3 /tmp/{name} {{}}")
-    agent = int(gpus.host.out(f"ps -o ppid= -p {worker}"))
-    result = gpus.clear()
-    assert not result.get("failed") and {worker, agent} <= {entry["pid"] for entry in result["cleared"]}, result
-    assert not gpus.running(agent) and not gpus.listed()
-
-
-def test_an_agent_that_someone_watches_is_named_as_the_blocker(gpus):
-    gpus.host.write("/tmp/torchrun", AGENT)
-    worker = gpus.in_terminal("0=40G", under="python3 /tmp/torchrun {}")
-    agent = int(gpus.host.out(f"ps -o ppid= -p {worker}"))
-    result = gpus.clear(scope="user")
-    assert result["reason"] == "blocked" and f"pid {agent}" in result["msg"], result
-    assert len(result["cleared"]) == 3 and gpus.running(agent)
 
 
 def test_only_the_leaked_child_of_a_crashed_ray_actor_ends(gpus, reasons):

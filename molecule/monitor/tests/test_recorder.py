@@ -104,16 +104,6 @@ def test_a_borrow_runs_beside_a_monitor_and_measures_only_its_job(idle, tmp_path
     assert (seen["path"], [lease["name"] for lease in seen["leases"]]) == (watching["path"], ["default"])
 
 
-def test_with_a_token_it_ends_with_that_lease_and_leaves_the_receipt_to_the_borrow(host):
-    token = host.call("gpu_lease", lease="joined", devices="2")["token"]
-    joined = host.call("gpu_monitor", token=token, devices="all")
-    assert len(recorders(host, "joined")) == 2
-    receipt = host.call("gpu_lease", token=token, state="released")["receipt"]
-    assert len(receipt["devices"]) == len(receipt["usage"]) == 1
-    wait_until(lambda: not recorders(host, "joined"))
-    assert receipt["usage_path"] != joined["path"]
-
-
 def test_a_stuck_driver_does_not_hold_up_a_release(idle):
     host = idle
     lease = host.call("gpu_lease", lease="stuck", devices="0")

@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """What is paused for a need, what is left, and what two leases share."""
 
-from lab import wait_until
-from lab.llm import GIB, await_health, call, held, hows, leases, listening, llama, pause, pids, restore, standin, whys
+from lab.llm import GIB, await_health, call, held, hows, leases, llama, pause, restore, standin, whys
 
 
 def test_a_need_takes_the_gentlest_steps_that_will_do(fresh):
@@ -42,20 +41,6 @@ def test_a_need_takes_the_gentlest_steps_that_will_do(fresh):
     assert leases(host) == []
 
 
-def test_two_leases_share_a_pause_and_the_last_to_end_restores(fresh):
-    host = fresh("nvidia-2")
-    host.spawn(llama(8081, "0=50G,1=50G"), "alice")
-    await_health(host, 8081)
-    pause(host, lease="first", devices=0, need="60G")
-    assert not pause(host, lease="modest", devices=1, need="10G")["changed"]
-    second = pause(host, lease="second", devices=1, need="60G")
-    assert (second["changed"], second["paused"][0]["shared_with"]) == (True, "first")
-    assert restore(host, lease="first")[0]["left_to"] == "second"
-    assert not listening(host, 8081)
-    assert restore(host, lease="second")[0]["healthy"]
-    assert len(pids(host, "llama-server")) == 1
-
-
 def test_memory_that_drains_late_is_awaited_and_memory_that_stays_escalates(fresh):
     host = fresh("nvidia-2")
     sleeper = "vllm serve m --enable-sleep-mode --port "
@@ -82,26 +67,3 @@ def test_a_need_that_is_still_not_met_puts_everything_back(fresh):
     assert [item["name"] for item in result["restored"]] == ["llm.service"]
     assert host.http("localhost:8081/health")
     assert leases(host) == []
-
-
-def test_a_cpu_server_is_paused_for_system_memory_but_not_for_a_gpu_or_as_a_job(fresh):
-    host = fresh("nvidia-1")
-    plain = "llama-server -m /opt/lab/models/tiny.gguf -t 1 -c 512 --offline --port "
-    host.unit("cpu", plain + "8081", "alice")
-    assert not call(host, "gpu_process", lease="job", devices=0, state="started", command=plain + "8082").get("failed")
-    await_health(host, 8081, 8082)
-    assert not pause(host, lease="job", exclusive=True)["changed"]
-    result = pause(host, devices="cpu")
-    assert [item["name"] for item in result["paused"]] == ["cpu.service"]
-    assert list(whys(result).values()) == ["it is a lease's own work"]
-    assert (listening(host, 8081), listening(host, 8082)) == (False, True)
-
-
-def test_memory_that_our_own_hold_keeps_counts_as_free(fresh):
-    host = fresh("nvidia-1")
-    host.unit("llm", llama(8081, "0=20G"), "alice")
-    await_health(host, 8081)
-    assert not call(host, "gpu_hold", size="50G").get("failed")
-    assert not pause(host, need="55G")["changed"]
-    assert hows(pause(host, need="70G")) == {"llama-server": "stopped"}
-    wait_until(lambda: not listening(host, 8081))

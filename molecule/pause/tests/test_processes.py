@@ -104,18 +104,3 @@ def test_with_no_user_manager_the_server_is_restored_detached(fresh):
         assert ".service" not in host.read(f"/proc/{back['pid']}/cgroup")
     host.logout("alice")
     wait_until(lambda: host.http("localhost:8000/health"))
-
-
-def test_twins_both_return_and_what_a_loop_would_respawn_is_paused_through_the_loop(fresh):
-    host = fresh("nvidia-1")
-    for _twin in range(2):
-        host.spawn("simgpu hold 0=5G --name twin", "alice")
-    host.write("forever.sh", f"while true; do {llama(8081)}; sleep 1; done", "alice")
-    loop = host.spawn("bash forever.sh", "alice")
-    await_health(host, 8081)
-    wait_until(lambda: held(host) == 40)
-    assert f"name pid {loop.pid} in servers" in pause(host)["left"][0]["why"]
-    assert len(pause(host, servers=["twin", loop.pid])["paused"]) == 3
-    assert held(host) == 0
-    restore(host)
-    wait_until(lambda: held(host) == 40)

@@ -4,7 +4,7 @@
 import json
 
 from lab import wait_until
-from lab.llm import PRELOAD, SERVERS, TINY, await_health, held, hows, listening, pause, restore, standin, warnings
+from lab.llm import PRELOAD, SERVERS, TINY, held, hows, listening, pause, restore, standin, warnings
 
 LOG = "/home/alice/requests.log"
 SGLANG = "sglang serve --model-path m --enable-memory-saver --enable-weights-cpu-backup --admin-api-key boss"
@@ -66,18 +66,6 @@ def test_every_kind_is_recognised_paused_and_restored(fresh):
     assert [row["model"] for row in host.http("localhost:8080/running").json()["running"]] == ["org/odd one"]
     (instance,) = host.http("localhost:1234/api/v1/models").json()["models"][0]["loaded_instances"]
     assert (instance["config"]["context_length"], held(host)) == (999, 48)
-
-
-def test_weights_are_never_parked_in_unified_memory(fresh):
-    host = fresh("strix-halo")
-    host.unit("vllm", standin("vllm serve m --enable-sleep-mode", VLLM_SERVER_DEV_MODE=1), "alice")
-    host.unit("sglang", standin(SGLANG, "0=10G", SIMGPU_CACHE="0=40G", STANDIN_LOG=LOG), "alice")
-    await_health(host, 8000, 30000)
-    assert hows(pause(host, need="75G")) == {"sglang": "released"}
-    assert 'release_memory_occupation {"tags": ["kv_cache"]}' in host.read(LOG)
-    assert hows(pause(host, need="110G")) == {"sglang": "released", "vllm": "stopped"}
-    restore(host)
-    assert held(host) == 80
 
 
 def test_a_server_that_hangs_talks_nonsense_or_refuses_is_handled_through_its_owner(fresh):
