@@ -21,13 +21,12 @@ SOURCES = Path(__file__).resolve().parents[2] / "plugins" / "module_utils"
 NODE_TIMEOUT = 120.0
 POLL_SECONDS = 2.0
 ON_NODE = """
-import json, sys, types
+import json, sys
 from gpulease._flows import monitor
+from gpulease._flows.call import Call
 from gpulease._system.errors import Failure
 
-call = types.SimpleNamespace(
-    params=json.load(sys.stdin), check_mode=False, changed=False, result={}, summary=[], warnings=[]
-)
+call = Call(json.load(sys.stdin))
 try:
     monitor.run(call)
 except Failure as failure:
@@ -42,7 +41,7 @@ def bundle() -> bytes:
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("__main__.py", ON_NODE)
         archive.writestr("gpulease/__init__.py", "")
-        for path in SOURCES.glob("_*/*.py"):  # the folders below these hold other modules' flows
+        for path in SOURCES.rglob("*.py"):
             archive.write(path, f"gpulease/{path.relative_to(SOURCES)}")
     return buffer.getvalue()
 

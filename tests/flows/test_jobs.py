@@ -62,3 +62,11 @@ def test_a_hold_lends_its_memory_to_the_job_and_takes_it_back(host):
 def test_a_container_with_no_engine_takes_no_lease(host):
     result = host.failure("container", image="localhost/trainer", command="true")
     assert (result["reason"], result["changed"], host.open_leases()) == ("no_engine", False, [])
+
+
+def test_a_jobs_name_is_held_to_the_documented_form(host):
+    for name in ("two words", "../up", "x" * 65, "red\x1b[31m"):
+        failed = host.failure("process", name=name, devices=0, command="true")
+        assert failed["reason"] == "bad_argument" and "up to 64 letters" in failed["msg"]
+    assert host.open_leases() == []
+    assert host.call("process", name="sweep_1.b-2", devices=0, command="true")["name"] == "sweep_1.b-2"

@@ -4,7 +4,7 @@
 import pytest
 from ansible_collections.gpulease.core.plugins.module_utils._flows.call import Call
 from ansible_collections.gpulease.core.plugins.module_utils._flows.job import container, terms
-from ansible_collections.gpulease.core.plugins.module_utils._flows.job.container_flags import Host, device_flags
+from ansible_collections.gpulease.core.plugins.module_utils._probe.access.container_flags import Host, device_flags
 from ansible_collections.gpulease.core.plugins.module_utils._probe.model import Device
 from ansible_collections.gpulease.core.plugins.module_utils._system.engines import Engine
 from ansible_collections.gpulease.core.plugins.module_utils._system.errors import Failure

@@ -4,7 +4,7 @@
 import os
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._daemons import hold as holder
+from ansible_collections.gpulease.core.plugins.module_utils._daemons import hold as daemon
 from ansible_collections.gpulease.core.plugins.module_utils._flows.hold import plan
 from ansible_collections.gpulease.core.plugins.module_utils._probe.cpu import SystemMemory
 from ansible_collections.gpulease.core.plugins.module_utils._probe.model import Device
@@ -32,12 +32,12 @@ SYSTEM = SystemMemory(120 * GIB, 20 * GIB, 0)
 )
 def test_the_most_that_may_be_held(device, size, keep_free, held, expected):
     request = plan.Request(*(None if amount is None else Size(amount * GIB) for amount in (size, keep_free)))
-    assert plan.most(plan.goal(request, device, SYSTEM), device, SYSTEM, held * GIB) == expected * GIB
+    assert plan.most(plan.limits(request, device, SYSTEM), device, SYSTEM, held * GIB) == expected * GIB
 
 
 def test_a_small_system_keeps_two_gib_and_a_hold_may_shrink_while_the_system_is_short():
     short = SystemMemory(8 * GIB, GIB, 0)
-    goal = plan.goal(plan.Request(Size(4 * GIB), None), APU, short)
+    goal = plan.limits(plan.Request(Size(4 * GIB), None), APU, short)
     assert goal["reserve"] == 2 * GIB
     assert plan.enough(goal, plan.most(goal, APU, short, 4 * GIB))
     assert not plan.enough(goal, plan.most(goal, APU, short, 3 * GIB))
@@ -118,7 +118,7 @@ def test_on_unified_memory_the_systems_figure_counts_and_not_the_runtimes(monkey
 
 
 def report_of(script):
-    worker = holder.Worker({"argv": ["/bin/sh", "-c", script], "env": {}, "attempt": 0})
+    worker = daemon.Worker({"argv": ["/bin/sh", "-c", script], "env": {}, "attempt": 0})
     worker.tell(7, (GIB, 0, 0), None, "title")
     while not worker.failed and not worker.answered:
         worker.listen()

@@ -2,16 +2,30 @@
 """The shape of the code: imports point down, hosts need only Python, and the docs list the real options."""
 
 import ast
+import graphlib
 import importlib
 import importlib.util
 import sys
+import typing
 
 import pytest
 import yaml
+from ansible_collections.gpulease.core.plugins.module_utils._record import step_types
+from ansible_collections.gpulease.core.plugins.module_utils._servers import reach, recognise
+from ansible_collections.gpulease.core.plugins.module_utils._steps import kinds
 from lab import REPO, specs
 
 LAYERS = ["_ansible", "_daemons", "_flows", "_lease", "_steps", "_usage", "_record", "_servers", "_probe", "_system"]
 UTILS = REPO / "plugins/module_utils"
+SOURCES = sorted((REPO / "plugins").rglob("*.py"))
+IMPORT_LATE = {
+    *("_daemons/programs", "_daemons/keeper", "_daemons/runner", "_steps/hold_worker"),
+    *("_probe/nvidia", "_probe/ascend", "_usage/outputs"),  # the recorder's
+}
+
+
+def nodes():
+    return [(path, node) for path in SOURCES for node in ast.walk(ast.parse(path.read_text()))]
 
 
 def imports(path):
@@ -43,13 +57,59 @@ def test_a_layer_imports_only_lower_ones_and_the_standard_library(layer):
     assert not wrong
 
 
-def shipped(path, found):
-    """The files that Ansible packs with this one: all that an import statement names, and so on."""
+def imported_files(path):
     for name in imports(path):
         for file in (REPO / f"{part.replace('.', '/')}.py" for part in (name, name.rpartition(".")[0])):
-            if name.startswith("plugins.") and file.exists() and file not in found:
-                found.add(file)
-                shipped(file, found)
+            if name.startswith("plugins.") and file.exists():
+                yield file
+
+
+def test_no_import_makes_a_cycle():
+    graphlib.TopologicalSorter({path: set(imported_files(path)) for path in SOURCES}).prepare()
+
+
+def test_imports_are_at_the_top_unless_a_daemons_memory_depends_on_it():
+    found = set()
+    for path, node in nodes():
+        if isinstance(node, ast.FunctionDef) and any(
+            isinstance(n, (ast.Import, ast.ImportFrom)) for n in ast.walk(node)
+        ):
+            found.add(f"{path.parent.name}/{path.stem}")
+    assert found == IMPORT_LATE
+
+
+def test_nothing_is_imported_by_its_name_and_the_collector_is_left_alone():
+    assert not [path for path, node in nodes() if isinstance(node, ast.Name) and node.id == "__import__"]
+    tricks = ("gc", "importlib", "zipimport", "ansible.executor")
+    assert not [(path, name) for path in SOURCES for name in imports(path) if name.startswith(tricks)]
+
+
+def test_only_the_lease_writes_its_record():
+    def is_in_a_record(node):
+        while isinstance(node, ast.Subscript):
+            node = node.value
+        return getattr(node, "attr", getattr(node, "id", None)) == "record"
+
+    def writes(node):
+        if isinstance(node, ast.Attribute) and node.attr in ("append", "extend", "pop", "remove", "update"):
+            return is_in_a_record(node.value)
+        return isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load) and is_in_a_record(node)
+
+    assert {path for path, node in nodes() if writes(node)} == {UTILS / "_record/lease.py"}
+
+
+def test_the_tables_have_every_kind_of_server_and_step():
+    assert set(reach.ADAPTERS) == set(recognise.KINDS)
+    typed = {typing.get_args(step.__annotations__["kind"])[0] for step in typing.get_args(step_types.Step)}
+    assert {*kinds.PAUSES, *kinds.UNDOS} == typed
+
+
+def shipped(path, found):
+    """The files that Ansible packs with this one: all that an import statement names, and so on."""
+    for file in imported_files(path):
+        if file not in found:
+            found.add(file)
+            shipped(file, found)
     return found
 
 
@@ -57,7 +117,7 @@ def shipped(path, found):
 def test_a_module_ships_one_flow_and_the_undos_only_if_it_can_open_a_lease(name):
     files = {str(path.relative_to(UTILS)) for path in shipped(REPO / f"plugins/modules/{name}.py", set())}
     assert "_flows/call.py" in files
-    assert len([file for file in files if file.endswith("/flow.py")]) <= 1 + (name == "gpu_hold")
+    assert len([file for file in files if file.endswith("/flow.py")]) <= 1
     assert ("_lease/release.py" in files) == (name not in ("gpu_info", "gpu_usage_info", "gpu_vram_clear"))
 
 

@@ -2,7 +2,7 @@
 """Sizes, durations, commands and variables, as people type them."""
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._flows import options
+from ansible_collections.gpulease.core.plugins.module_utils._flows import options, selectors
 from ansible_collections.gpulease.core.plugins.module_utils._system.errors import Failure
 from ansible_collections.gpulease.core.plugins.module_utils._system.quantities import (
     GIB,
@@ -69,7 +69,7 @@ def test_a_comment_after_a_command_is_dropped_as_by_a_shell():
 @pytest.mark.parametrize("value", ["ollama  # the team's", "ollama, vllm ; both"])
 def test_a_comment_that_an_ini_file_left_in_a_list_of_names_is_refused(value):
     with pytest.raises(Failure, match="has a comment"):
-        options.selectors(value, "protect")
+        selectors.parse(value, "protect")
 
 
 def test_a_test_bracket_is_not_taken_for_a_list():

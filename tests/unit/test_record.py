@@ -12,7 +12,8 @@ import pytest
 from ansible_collections.gpulease.core.plugins.module_utils._lease import policy, receipt, survival
 from ansible_collections.gpulease.core.plugins.module_utils._lease.release import release
 from ansible_collections.gpulease.core.plugins.module_utils._record import daemons, lock, views
-from ansible_collections.gpulease.core.plugins.module_utils._record.lease import FORMAT, load
+from ansible_collections.gpulease.core.plugins.module_utils._record.lease import load
+from ansible_collections.gpulease.core.plugins.module_utils._record.record_types import FORMAT
 from ansible_collections.gpulease.core.plugins.module_utils._record.store import Store
 from ansible_collections.gpulease.core.plugins.module_utils._system.errors import Failure
 from ansible_collections.gpulease.core.plugins.module_utils._system.processes import boot_id
@@ -52,7 +53,7 @@ def test_a_record_of_every_format_opens_and_its_view_has_no_secret(store, number
     lease = load(str(put(store, "train", record)))
     view = views.lease_view(lease)
     assert {step["kind"] for step in view["steps"]} == {"unit", "container", "process", "job", "recorder"}
-    assert (view["state"], policy.reason_to_release(lease, 0)) == ("closing", "the host rebooted")
+    assert (view["state"], policy.reason_to_release(lease)) == ("closing", "the host rebooted")
     assert "a-secret" in json.dumps(record) and "a-secret" not in json.dumps(view)
 
 
@@ -93,7 +94,7 @@ def test_what_a_later_release_added_is_kept_and_the_rest_is_undone(store):
     folder = put(store, "train", {**record, "steps": [*record["steps"], later]})
     with pytest.raises(Failure, match=r"something new.*Upgrade"):
         release(store, load(str(folder)), "it was released")
-    kept = load(str(folder)).data
+    kept = load(str(folder)).record
     assert (kept["novelty"], [step["qubits"] for step in kept["steps"]]) == ({"a": 1}, [3])
 
 
@@ -107,20 +108,71 @@ def test_what_a_later_release_added_is_kept_and_the_rest_is_undone(store):
         (harmless(format=FORMAT + 1), "newer release"),
         (harmless(format="1"), "damaged"),
         (harmless(expires="soon"), "field expires"),
-        (harmless(steps=[{"kind": "unit"}]), "field steps"),
-        ({key: value for key, value in harmless().items() if key != "exclusive"}, "field exclusive"),
+        (harmless(steps=[{"kind": "unit"}]), "field steps[0].label"),
+        (harmless(expires=float("nan")), "field expires"),
+        (harmless(exclusive=1), "field exclusive"),
+        (harmless(code={"path": "/", "version": "1"}), "field code.version"),
+        (
+            harmless(steps=[{**sample("record")["steps"][2], "servers": [{"kind": None}]}]),
+            "steps[0].servers[0].identity",
+        ),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_bad_record_is_named_and_kept_while_another_is_released(store, content, problem):
     bad, good = put(store, "bad", content) / "record.json", put(store, "good", harmless())
     before = bad.read_bytes()
     os.utime(bad.parent, (0, 0))
     (lease,), (unreadable,) = store.scan()
-    assert (lease.folder, unreadable.name, unreadable.failure.reason) == (str(good), "bad", "bad_record")
+    assert (lease.folder, unreadable.folder, unreadable.failure.reason) == (str(good), str(bad.parent), "bad_record")
     assert problem in unreadable.failure.msg and str(bad) in unreadable.failure.msg
     release(store, lease, "it was released")
     assert bad.read_bytes() == before
+
+
+def fields_of(document):
+    """Where each field is, at the top and in the steps."""
+    places = [(key,) for key in document]
+    return places + [("steps", at, key) for at, step in enumerate(document.get("steps", [])) for key in step]
+
+
+@pytest.mark.parametrize("name", ["record", "receipt"])
+def test_a_document_that_lacks_any_field_or_has_it_wrong_is_bad_record(store, name):
+    folder = put(store, "train", "", f"{name}.json")
+    read = load if name == "record" else store.receipt
+    for *parents, key in fields_of(sample(name)):
+        for damage in (dict.pop, lambda part, key: part.update({key: [[{}]]})):
+            document = part = sample(name)
+            for parent in parents:
+                part = part[parent]
+            damage(part, key)
+            (folder / f"{name}.json").write_text(json.dumps(document))
+            if key == "signature" and key in part:  # any list will do
+                continue
+            with pytest.raises(Failure, match=key if key != "format" else "damaged") as caught:
+                read(str(folder))
+            assert caught.value.reason == "bad_record"
+
+
+def test_a_step_that_could_not_be_read_again_is_never_written(store):
+    lease = load(str(put(store, "train", harmless(steps=[]))))
+    with pytest.raises(TypeError, match=r"step\.grace"):
+        lease.add({**harmless()["steps"][1], "grace": None})
+    assert lease.steps == load(lease.folder).steps == []
+
+
+def test_a_reload_takes_in_what_others_wrote_and_keeps_what_could_not_be_saved(store):
+    folder = str(put(store, "train", harmless()))
+    ours, theirs = load(folder), load(folder)
+    ours.note("ours")
+    ours.set_devices(["cpu"])
+    assert ours.reload() and ours.devices == ["cpu"]
+    theirs.drop(theirs.jobs[0])
+    assert ours.reload() and (ours.jobs, ours.record["warnings"]) == ([], ["ours"])
+    release(store, theirs, "it was released")
+    assert not ours.reload()
+    ours.save_if_possible()
+    assert load(folder) is None
 
 
 @pytest.mark.parametrize("loosened", ["record.json", "."])
@@ -151,7 +203,7 @@ def test_a_save_reuses_its_two_files(store):
         lease.note(f"note {number}")
         lease.save()
         assert {(path.stat().st_ino, path.stat().st_size) for path in folder.iterdir()} == files
-    assert load(str(folder)).data["warnings"] == ["note 0", "note 1", "note 2"]
+    assert load(str(folder)).record["warnings"] == ["note 0", "note 1", "note 2"]
 
 
 def finished(store, name, days_ago):

@@ -86,7 +86,7 @@ def test_a_node_that_fails_is_named_and_the_others_are_reported(cluster, monitor
 
 def test_ray_itself_starts_recorders_and_an_idle_node_can_still_be_drained(cluster, tmp_path):
     head, worker = cluster
-    for path in (REPO / "examples/ray/record_nodes.py", *(REPO / "plugins/module_utils").glob("_*/*.py")):
+    for path in (REPO / "examples/ray/record_nodes.py", *(REPO / "plugins/module_utils").rglob("*.py")):
         head.write(f"collection/{path.relative_to(REPO)}", path.read_text(), "bob")
     submit = ["job", "submit", f"--address=http://{head.address}:8265", "--working-dir=/home/bob/collection", "--"]
     script = [RAY / "bin/python", "examples/ray/record_nodes.py"]

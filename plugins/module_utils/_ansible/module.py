@@ -9,12 +9,12 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from .._flows import selectors
 from .._flows.call import COMMON_OPTIONS, Call, Options
-from .._flows.options import SELECTORS
 from .._system.errors import Failure, explain
 from .._system.text import MASK, SHORTEST_SECRET, printable
 
-_PUBLIC_FIELDS = (*SELECTORS, "user")
+_PUBLIC_FIELDS = (*selectors.FIELDS, "user")
 
 
 class _Module(AnsibleModule):  # type: ignore[misc]

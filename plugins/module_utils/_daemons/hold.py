@@ -8,17 +8,21 @@ import select
 import signal
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
-from .._record import daemons
-from .._record.lease import Lease, Step, load, poke
-from .._steps import hold, hold_worker
+from .._record import daemons, holds, work
+from .._record.lease import Lease, load
+from .._record.step_types import HoldGoal, HoldStep
 from .._system import clock, files, processes
 from .._system.errors import Failure
 
+if TYPE_CHECKING:  # Ansible ships what an import names. A real one would put ctypes in this daemon's memory
+    from .._steps import hold_worker  # noqa: F401  # pylint: disable=unused-import
+
+_WORKER_FILE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_steps/hold_worker.py")
 TICK = 1.0
 _EXIT_WAIT = 10.0
-_ALL = 1 << 62
+_ALL, _STAND_BY = 1 << 62, -1
 # A worker has its own deadline, in case this process is stuck.
 _WORKER_OVERTIME = 2.0
 
@@ -28,32 +32,32 @@ def main(folder: str, hold_id: str) -> None:
         signal.signal(number, lambda *_: sys.exit())
     if not daemons.become(folder, f"hold-{hold_id}") or not daemons.wanted(folder, hold_id):
         return
-    holder = Holder(folder, hold_id)
+    supervisor = Supervisor(folder, hold_id)
     try:
-        holder.run()
+        supervisor.run()
     finally:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
-        dismiss(list(holder.workers.values()))
-        poke(folder, "keeper")
+        dismiss(list(supervisor.workers.values()))
+        daemons.poke(folder, "keeper")
 
 
 class Worker:
     """A process for each device: CUDA shows a process only one MIG instance, and only an exit frees everything."""
 
-    def __init__(self, goal: dict[str, Any]) -> None:
-        self.report: dict[str, Any] = {"revision": None, "held": 0, "bound": False}
+    def __init__(self, goal: HoldGoal) -> None:
+        self.report: holds.Report = {"revision": None, "held": 0, "bound": False}
         self.order: tuple[object, ...] = ()
         self.serial = self.revision = 0
         self.attempt = goal["attempt"]
         self.active = self.answered = False
         self.unread, self.last_words = b"", b""
-        source = files.read_text(hold_worker.__file__) or ""
+        source = files.read_text(_WORKER_FILE) or ""
         (their_input, self.input), (self.output, their_output) = os.pipe(), os.pipe()
         plumbing = [(os.POSIX_SPAWN_DUP2, *pair) for pair in ((their_input, 0), (their_output, 1), (their_output, 2))]
         self.identity = None
         try:
-            env = {**goal["env"], hold.SOURCE: source}
+            env = {**goal["env"], holds.SOURCE: source}
             pid = os.posix_spawn(goal["argv"][0], goal["argv"], env, file_actions=plumbing)
             self.identity = processes.identify(pid)
         except OSError as error:
@@ -85,12 +89,12 @@ class Worker:
                 self._fail(words[2], words[3])
             elif words[1] == str(self.serial):
                 self.answered = True
-                self.report.update(revision=self.revision, held=int(words[2]), bound=words[3].strip() == "1")
+                self.report.update({"revision": self.revision, "held": int(words[2]), "bound": words[3].strip() == "1"})
         if not data and not self.failed:
             self._fail("hold_failed", self.last_words.decode(errors="replace").strip() or "its process was killed")
 
     def _fail(self, reason: str, text: str) -> None:
-        self.report.update(revision=self.revision, held=0, bound=False, error=[reason, text])
+        self.report.update({"revision": self.revision, "held": 0, "bound": False, "error": [reason, text]})
 
 
 def dismiss(workers: list[Worker]) -> None:
@@ -106,21 +110,21 @@ def dismiss(workers: list[Worker]) -> None:
             continue
 
 
-class Holder:
+class Supervisor:
     def __init__(self, folder: str, hold_id: str) -> None:
         self.folder, self.id = folder, hold_id
         self.workers: dict[str, Worker] = {}
         self.lent: list[str] = []
         self.jobless_since: float | None = None
-        self.written: dict[str, Any] = {}
+        self.written: dict[str, holds.Report] = {}
 
     def run(self) -> None:
-        bell, lease = daemons.Doorbell(self.folder, hold.BELL), None
+        bell, lease = daemons.Doorbell(self.folder, holds.BELL), None
         while True:
             with suppress(Failure):  # the last order stands while the record cannot be read
                 lease = load(self.folder)
-            step = next((step for step in lease.steps("hold") if step["id"] == self.id), None) if lease else None
-            if not lease or not step or lease.closing or step.get("stopping"):
+            step = lease.hold if lease else None
+            if not lease or not step or step["id"] != self.id or lease.closing or step.get("stopping"):
                 return
             deadline = self._deadline(lease, step)
             if deadline is not None and clock.now() >= deadline:
@@ -136,18 +140,17 @@ class Holder:
                     listening[pipe].listen()
             bell.wait(0)
 
-    def _deadline(self, lease: Lease, step: Step) -> float | None:
+    def _deadline(self, lease: Lease, step: HoldStep) -> float | None:
         """The clock of an `after_job` hold stands during a job. The keeper restarts it, but may be dead."""
-        runners = (f"job-{job['id']}" for job in lease.steps("job"))
-        if step["expires"] is not None or any(daemons.running(self.folder, runner) for runner in runners):
+        if step["expires"] is not None or any(work.daemon_runs(lease, job) for job in lease.jobs):
             self.jobless_since = None
-            return step["expires"]  # type: ignore[no-any-return]
+            return step["expires"]
         self.jobless_since = self.jobless_since or clock.now()
-        about_to_start = hold.ANSWER_TIMEOUT if hold.lent(lease, step) else 0
+        about_to_start = holds.ANSWER_TIMEOUT if holds.lent(lease, step) else 0
         return self.jobless_since + about_to_start + max(float(step["ttl"]), 5 * TICK)
 
-    def _follow(self, lease: Lease, step: Step, deadline: float | None) -> None:
-        goals, lent = step["goals"], hold.lent(lease, step)
+    def _follow(self, lease: Lease, step: HoldStep, deadline: float | None) -> None:
+        goals, lent = step["goals"], holds.lent(lease, step)
 
         def stays(key: str, worker: Worker) -> bool:
             if worker.failed:  # someone who kills a worker means it, so only a new call replaces it
@@ -157,26 +160,28 @@ class Holder:
         dismiss([self.workers.pop(key) for key, worker in list(self.workers.items()) if not stays(key, worker)])
         self.lent = lent
         until = "its job has ended" if deadline is None else clock.stamp(deadline)
-        title = f"gpulease hold: lease {lease.name}, owner {lease.data['owner']}, until {until}"
+        title = f"gpulease hold: lease {lease.name}, owner {lease.record['owner']}, until {until}"
         for key, goal in goals.items():
             if key not in self.workers and (key not in lent or goal["stands_by"]):
                 self.workers[key] = Worker(goal)
             if key in self.workers:
-                wanted = -1 if key in lent else _ALL if goal["bytes"] is None else goal["bytes"]
+                wanted = _ALL if goal["bytes"] is None else goal["bytes"]
+                if key in lent:
+                    wanted = _STAND_BY
                 self.workers[key].attempt = goal["attempt"]
                 self.workers[key].tell(step["revision"], (wanted, goal["keep_free"], goal["reserve"]), deadline, title)
 
-    def _write_status(self, step: Step) -> None:
-        devices = {}
+    def _write_status(self, step: HoldStep) -> None:
+        devices: dict[str, holds.Report] = {}
         for key, goal in step["goals"].items():
             worker = self.workers.get(key)
-            report: dict[str, Any] = {**worker.report, "identity": worker.identity} if worker else {"held": 0}
+            report: holds.Report = {**worker.report, "identity": worker.identity} if worker else {"held": 0}
             if not worker or worker.failed or key in self.lent:
                 report["revision"] = step["revision"]
             elif worker.answered:
-                report["short"] = report["held"] < (goal["bytes"] or 0) - hold.SLACK
+                report["short"] = report["held"] < (goal["bytes"] or 0) - holds.SLACK
             devices[key] = {**report, "lent": key in self.lent}
         if devices != self.written:
             with suppress(OSError):
-                files.write_slot(hold.status_path(self.folder, step), {"devices": devices})
+                files.write_slot(holds.status_path(self.folder, step), {"devices": devices})
                 self.written = devices

@@ -10,8 +10,10 @@ from contextlib import suppress
 
 from .._probe.devices import sampler
 from .._probe.model import Device
-from .._record import daemons
-from .._record.lease import RECORD, Step, load
+from .._record import daemons, recordings
+from .._record.documents import RECORD
+from .._record.lease import load
+from .._record.step_types import RecorderStep
 from .._system import clock, files
 from .._system.errors import explain
 from .._usage import rows as usage
@@ -20,10 +22,10 @@ from .._usage.outputs import CsvFile, DmonFile
 _CHORES_EVERY = 10.0
 
 
-class Recording:
-    def __init__(self, folder: str, step: Step) -> None:
+class Recorder:
+    def __init__(self, folder: str, step: RecorderStep) -> None:
         self._folder, self._step = folder, step
-        self._status_path = os.path.join(folder, f"recorder-{step['id']}.json")
+        self._status_path = recordings.path(folder, step["id"])
         self._status = files.read_slot(self._status_path)
         self._read: Callable[[], list[Device]] | None = None
         self._outputs: list[CsvFile | DmonFile] = []
@@ -80,7 +82,7 @@ class Recording:
 
     def _event_times(self) -> list[float]:
         lease = load(self._folder)
-        return [event["time"] for event in lease.data["events"]] if lease else []
+        return [event["time"] for event in lease.record["events"]] if lease else []
 
     def _report(self, **news: object) -> None:
         if any(self._status.get(key) != value for key, value in news.items()):
@@ -89,16 +91,16 @@ class Recording:
                 files.write_slot(self._status_path, self._status, sync=True)
 
 
-def _current(folder: str, step_id: str) -> Step | None:
+def _current(folder: str, step_id: str) -> RecorderStep | None:
     """The step, until it is undone. It goes on through a release, to show the servers' return."""
     lease = load(folder)
-    for step in lease.steps("recorder") if lease and lease.same_boot else []:
+    for step in lease.recorders if lease and lease.same_boot else []:
         if step["id"] == step_id and not step.get("stopping"):
             return step
     return None
 
 
-def _expired(step: Step) -> bool:
+def _expired(step: RecorderStep) -> bool:
     return step["expires"] is not None and clock.now() >= step["expires"]
 
 
@@ -110,17 +112,17 @@ def main(folder: str, step_id: str) -> None:
     step = _current(folder, step_id)
     if step is None:
         return
-    recording = Recording(folder, step)
+    recorder = Recorder(folder, step)
     due = chores = clock.now()
     while step:
-        recording.sample()
+        recorder.sample()
         now = clock.now()
         if due <= now:  # keep the beat, and never catch up on missed samples
             due += step["interval"] * (1 + (now - due) // step["interval"])
         poked = doorbell.wait(min(due, step["expires"] or due) - now)
         if now >= chores:
             chores = now + _CHORES_EVERY
-            recording.sync()
+            recorder.sync()
             if not os.path.exists(os.path.join(folder, RECORD)):
                 return
         if poked or _expired(step):  # a later call may have put the expiry off

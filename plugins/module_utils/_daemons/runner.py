@@ -13,12 +13,11 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
-from typing import Any
 
-from .._record import daemons, joblog
-from .._record.lease import load, poke
-from .._steps.job import path
+from .._record import daemons, joblog, jobs
+from .._record.lease import load
 from .._system import clock, commands, files, processes
+from .._system.engines import Engine
 from .._system.errors import Failure
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -33,23 +32,23 @@ def main(folder: str, job_id: str) -> None:
         signal.signal(number, lambda *_: None)
     if not daemons.become(folder, f"job-{job_id}") or not daemons.wanted(folder, job_id):
         return
-    with open(path(folder, job_id, "spec"), "rb") as file:
+    with open(jobs.path(folder, job_id, "spec"), "rb") as file:
         spec = json.load(file)
-    files.remove(path(folder, job_id, "spec"))  # it holds the secrets
+    files.remove(jobs.path(folder, job_id, "spec"))  # it holds the secrets
     Runner(folder, job_id, spec, signals).run()
-    poke(folder, "hold")  # first: every moment that the memory is free, someone else can take it
-    poke(folder, "keeper")
+    daemons.poke(folder, "hold")  # first: every moment that the memory is free, someone else can take it
+    daemons.poke(folder, "keeper")
     if not daemons.running(folder, "keeper") and (lease := load(folder)):
-        from .._lease.launch import start_keeper
+        from .._lease.launch import start_keeper  # here, to keep it out of memory while the job runs
 
         start_keeper(lease)  # without systemd, nobody else would
 
 
 class Runner:
-    def __init__(self, folder: str, job_id: str, spec: dict[str, Any], signals: int) -> None:
+    def __init__(self, folder: str, job_id: str, spec: jobs.Spec, signals: int) -> None:
         self.folder, self.id, self.spec, self.signals = folder, job_id, spec, signals
-        self.log = joblog.Writer(path(folder, job_id, "log"), spec["secrets"])
-        self.status: dict[str, Any] = {"name": spec["name"], "started": clock.now(), "started_time": time.time()}
+        self.log = joblog.Writer(jobs.path(folder, job_id, "log"), spec["secrets"])
+        self.status: jobs.Status = {"name": spec["name"], "started": clock.now(), "started_time": time.time()}
         self.exit_code: int | None = None
 
     def run(self) -> None:
@@ -57,20 +56,21 @@ class Runner:
             self.child = self._spawn()
         except (OSError, subprocess.SubprocessError) as error:
             self.log.write(f"gpulease: cannot start the job: {error}\n".encode(errors="replace"))
-            self._report(exit_code=127, left_nothing=True, ended=clock.now(), ended_time=time.time())
+            self._report_end(127, left_nothing=True)
             return
-        self._report(identity=processes.identify(self.child.pid))
+        self._report({"identity": processes.identify(self.child.pid)})
         ended, ending = os.pipe()
         copier = threading.Thread(target=self._copy_output, args=[ended], daemon=True)
         copier.start()
         stopped_by = self._watch()
         if stopped_by:
-            self._report(stopped_by=stopped_by)
-        clean = self._end_container(bool(stopped_by)) if self.spec["engine"] else self._end_processes()
+            self._report({"stopped_by": stopped_by})
+        engine = self.spec["engine"]
+        clean = self._end_container(Engine(engine), bool(stopped_by)) if engine else self._end_processes()
         os.close(ending)
         copier.join(_STALLED_DISK_TIMEOUT)
         self.log.close()
-        self._report(exit_code=self.exit_code, left_nothing=clean, ended=clock.now(), ended_time=time.time())
+        self._report_end(self.exit_code, left_nothing=clean)
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         tie = commands.dying_with_us()
@@ -80,7 +80,7 @@ class Runner:
         def prepare() -> None:
             for limit, values in self.spec["limits"].items():  # the caller's, not the service manager's
                 with suppress(OSError, ValueError):
-                    resource.setrlimit(getattr(resource, limit), tuple(values))
+                    resource.setrlimit(getattr(resource, limit), (values[0], values[1]))
             if self.spec["engine"]:  # a client that outlived us could create its container after the cleanup
                 tie()
 
@@ -114,7 +114,7 @@ class Runner:
             if max_time is not None and clock.now() >= self.status["started"] + max_time:
                 return "max_time"
             if patience is not None:
-                heard = max(heard, files.read_slot(path(self.folder, self.id, "beat")).get("at", 0))
+                heard = max(heard, files.read_slot(jobs.path(self.folder, self.id, "beat")).get("at", 0))
                 if clock.now() >= heard + patience:
                     return "disconnect"
             timeout = None if max_time is None and patience is None else 0.5
@@ -145,10 +145,7 @@ class Runner:
             grace = min(grace, 1)  # what is left now was started during the shutdown
         return False
 
-    def _end_container(self, stopping: bool) -> bool:
-        from .._system.engines import Engine
-
-        engine = Engine(self.spec["engine"])
+    def _end_container(self, engine: Engine, stopping: bool) -> bool:
         with suppress(Failure):
             for _round in range(5 if stopping else 0):  # the client may not have created it yet
                 engine.remove_labelled(self.id, self.spec["grace"])
@@ -158,7 +155,12 @@ class Runner:
             self.child.kill()
         return False  # only the engine knows; the undo asks it
 
-    def _report(self, **facts: Any) -> None:
+    def _report_end(self, exit_code: int | None, left_nothing: bool) -> None:
+        self._report(
+            {"exit_code": exit_code, "left_nothing": left_nothing, "ended": clock.now(), "ended_time": time.time()}
+        )
+
+    def _report(self, facts: jobs.Status) -> None:
         self.status.update(facts)
         with suppress(OSError):
-            files.write_slot(path(self.folder, self.id, "status"), self.status, sync="ended" in facts)
+            files.write_slot(jobs.path(self.folder, self.id, "status"), self.status, sync="ended" in facts)

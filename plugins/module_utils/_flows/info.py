@@ -4,107 +4,117 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 from typing import Any
 
-from .._probe.model import Holder, Snapshot
+from .._probe.model import Device, Holder, Snapshot
 from .._probe.snapshot import snapshot
-from .._record import joblog, views
-from .._record.lease import GUEST, Lease, marker_of
-from .._record.store import Store, visible_stores
-from .._steps import hold, job
+from .._record import holds, joblog, jobs, views, work
+from .._record.lease import Lease
+from .._record.store import Store, name_and_id, visible_stores
+from .._record.tokens import LeaseRef
 from .._system import processes
 from .._system.errors import Failure, explain
 from .._system.quantities import show_size
 from .._system.text import listed, printable
+from . import options
 from .call import Call, Options
 
-_MOST_RECEIPTS = 10
-
 OPTIONS: Options = {}
+_MOST_RECEIPTS = 10
+# By the id of each job and hold, what its processes show of their lease.
+LeasesByMarker = dict[str, dict[str, Any]]
 
 
 def run(call: Call) -> None:
     call.result.update(devices=[], holders=[], leases=[], receipts=[], complete=False, gaps=[])
     lines: list[str] = []
-    work: dict[str, dict[str, Any]] = {}
-    for store in visible_stores(call.params["state_dir"]):
-        lines += _read_store(call, store, work)
+    by_marker: LeasesByMarker = {}
+    stores = visible_stores(call.params["state_dir"])
+    for store in stores:
+        lines += _read_leases(call, store, by_marker)
+        lines += _read_receipts(call, store)
     try:
-        seen = snapshot(_wanted(call))
+        seen = snapshot(options.devices(call.params, _lease_of_token(call, stores)))
     except Failure as failure:
         if failure.reason != "no_device" or call.params["devices"] is not None:
             call.summary += lines  # a broken driver must not hide what is paused
             raise
         seen = Snapshot([], [], [])
     call.result.update(devices=[device.view() for device in seen.devices], complete=seen.complete, gaps=seen.gaps)
-    call.result["holders"] = [_holder_view(holder, seen, work) for holder in seen.holders]
-    for device in seen.devices:
-        users = listed((holder.describe([device.id]) for holder in seen.users_of(device.id)), most=4)
-        room = f"{show_size(device.free_bytes)} free of {show_size(device.total_bytes)}"
-        call.summary.append(f"{device.label[0].upper()}{device.label[1:]}: {room}" + f"; used by {users}" * bool(users))
-    call.summary += ["No accelerator."] * (not seen.devices) + [f"Not seen: {gap}" for gap in seen.gaps] + lines
+    call.result["holders"] = [_holder_view(holder, seen, by_marker) for holder in seen.holders]
+    call.summary += [_device_line(device, seen) for device in seen.devices] or ["No accelerator."]
+    call.summary += [f"Not seen: {gap}" for gap in seen.gaps]
+    call.summary += lines
 
 
-def _wanted(call: Call) -> object:
-    if call.params["devices"] is not None:
-        return call.params["devices"]
-    lease_id = (call.params["token"] or "").removesuffix(GUEST)
-    readable = (lease for lease in call.result["leases"] if lease["state"] != "unreadable")
-    return next((lease["devices"] for lease in readable if lease["id"] == lease_id), "all")
+def _lease_of_token(call: Call, stores: list[Store]) -> Lease | None:
+    if not call.params["token"]:
+        return None
+    ref = LeaseRef("", call.params["token"])
+    return next((lease for store in stores for lease in store.leases() if ref.means(lease.folder)), None)
 
 
-def _read_store(call: Call, store: Store, work: dict[str, dict[str, Any]]) -> list[str]:
-    """Fills in `leases` and `receipts`, and `work`: the lease of each job and hold. Returns lines for the summary."""
+def _device_line(device: Device, seen: Snapshot) -> str:
+    name = device.label[0].upper() + device.label[1:]
+    line = f"{name}: {show_size(device.free_bytes)} free of {show_size(device.total_bytes)}"
+    users = listed((holder.describe([device.id]) for holder in seen.users_of(device.id)), most=4)
+    return f"{line}; used by {users}" if users else line
+
+
+def _read_leases(call: Call, store: Store, by_marker: LeasesByMarker) -> list[str]:
+    """Adds to the result and to `by_marker`. Returns lines for the summary."""
     leases, unreadable = store.scan()
+    problems = {folder: failure.msg for folder, failure in unreadable}
     lines = []
-    for name, lease_id, failure in unreadable:
-        call.result["leases"].append({"id": lease_id, "name": name, "state": "unreadable", "error": failure.msg})
-        lines.append(failure.msg)
     for lease in leases:
         try:
             view = _lease_view(lease, ours=store.owner == os.geteuid())
-        except Exception as error:  # root reads what other users wrote
-            view = {"id": lease.id, "name": lease.name, "state": "unreadable", "error": explain(error)}
-            lines.append(f"Cannot read the lease in {lease.folder}: {view['error']}")
-        else:
             lines += _lease_lines(view)
-            for step in lease.steps("job", "hold"):
-                expires_at = view["hold"]["expires_at"] if step["kind"] == "hold" else view["expires_at"]
-                work[step["id"]] = {
-                    "name": lease.name,
-                    "owner": view["owner"],
-                    "kind": step["kind"],
-                    "expires_at": expires_at,
-                }
+        except Exception as error:  # root reads what other users wrote, also in the files beside the record
+            problems[lease.folder] = f"Cannot read the lease in {lease.folder}: {explain(error)}"
+            continue
         call.result["leases"].append(view)
-    receipts: list[dict[str, Any]] = []
-    for folder in store.folders():
-        with suppress(Failure):
-            receipts += filter(None, [store.receipt(folder)])
-    receipts.sort(key=lambda receipt: str(receipt.get("events", [{}])[-1].get("time", "")), reverse=True)
-    call.result["receipts"] += receipts[:_MOST_RECEIPTS]
-    telling = [receipt for receipt in receipts if receipt.get("jobs") or receipt.get("paused")]
-    for receipt in telling[:1]:
-        with suppress(KeyError, TypeError):
-            told = [*views.receipt_lines(receipt), *(f"| {line}" for line in receipt["log_tail"][-5:])]
-            lines += [f"Last borrow by {receipt['owner']}, until {receipt['released_at']}:", *(f"  {t}" for t in told)]
+        for step in lease.work:
+            by_marker[step["id"]] = {
+                "name": lease.name,
+                "owner": view["owner"],
+                "kind": step["kind"],
+                "expires_at": view["hold"]["expires_at"] if step["kind"] == "hold" else view["expires_at"],
+            }
+    for folder, problem in problems.items():
+        name, lease_id = name_and_id(folder)
+        entry = {"id": lease_id, "name": name, "state": "unreadable", "reason": "bad_record", "error": problem}
+        call.result["leases"].append(entry)
+    return [*problems.values(), *lines]
+
+
+def _read_receipts(call: Call, store: Store) -> list[str]:
+    by_folder, unreadable = store.receipts()
+    lines = [f"bad_record: {one.failure.msg}" for one in unreadable]
+    call.warnings += lines
+    newest_first = sorted(by_folder.values(), key=lambda receipt: receipt["events"][-1]["time"], reverse=True)
+    call.result["receipts"] += newest_first[:_MOST_RECEIPTS]
+    last = next((receipt for receipt in newest_first if receipt["jobs"] or receipt["paused"]), None)
+    if last:
+        lines.append(f"Last borrow by {last['owner']}, until {last['released_at']}:")
+        lines += [f"  {line}" for line in views.receipt_lines(last)]
+        lines += [f"  | {line}" for line in last["log_tail"][-5:]]
     return lines
 
 
 def _lease_view(lease: Lease, ours: bool) -> dict[str, Any]:
-    jobs = [job.view(lease, step) for step in lease.steps("job")] or lease.data["jobs"][-1:]
-    # Root does not open a path that another user chose.
-    latest = {**jobs[0], "log_tail": joblog.tail(jobs[0]["log_path"]) if ours else []} if jobs else None
-    holds = [hold.view(lease, step) for step in lease.steps("hold")]
-    return {**views.lease_view(lease), "job": latest, "hold": holds[0] if holds else None}
+    view = {**views.lease_view(lease), "job": None, "hold": holds.view(lease, lease.hold) if lease.hold else None}
+    if job := jobs.latest(lease):
+        # Root does not open a path that another user chose.
+        view["job"] = {**job, "log_tail": joblog.tail(job["log_path"]) if ours else []}
+    return view
 
 
 def _lease_lines(view: dict[str, Any]) -> list[str]:
     lines = [views.job_line(view["job"])] if view["job"] else []
-    if held := view["hold"]:
-        lines.append(f"Holds {show_size(held['held_bytes'])} until {held['expires_at'] or 'after the job'}.")
-        lines += filter(None, [held["problem"]])
+    if hold := view["hold"]:
+        lines.append(f"Holds {show_size(hold['held_bytes'])} until {hold['expires_at'] or 'after the job'}.")
+        lines += filter(None, [hold["problem"]])
     for step in view["steps"]:
         if step["error"]:
             lines.append(f"Not given back: {step['name']}: {step['error']}")
@@ -117,10 +127,10 @@ def _lease_lines(view: dict[str, Any]) -> list[str]:
     return [head, *(f"  {line}" for line in lines)]
 
 
-def _holder_view(holder: Holder, seen: Snapshot, work: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def _holder_view(holder: Holder, seen: Snapshot, leases: LeasesByMarker) -> dict[str, Any]:
     ids = [device.id for device in seen.devices]
     memory = {device_id: holder.memory[device_id] for device_id in ids if device_id in holder.memory}
-    marker = marker_of(holder.pid) if work and holder.identity else None
+    marker = work.marker_of(holder.pid) if leases and holder.identity else None
     return {
         "pid": holder.pid,
         "user": None if holder.uid is None else processes.user_name(holder.uid),
@@ -129,5 +139,5 @@ def _holder_view(holder: Holder, seen: Snapshot, work: dict[str, dict[str, Any]]
         "used_bytes_by_device": memory,
         "devices": [device_id for device_id in ids if device_id in memory or device_id in holder.opened],
         "owner": holder.owner._asdict(),
-        "lease": work.get(marker or ""),
+        "lease": leases.get(marker or ""),
     }

@@ -9,13 +9,13 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
+from .._record.lease import Lease
+from .._record.tokens import LeaseRef
 from .._system.errors import bad_argument
 from .._system.quantities import Size, parse_duration, parse_size
 
 MOST_ITEMS = 4096
 LONGEST_TEXT = 128 * 1024 - 1  # the kernel's limit for one argument
-# The fields by which an item of `servers`, `targets` or `protect` can name something.
-SELECTORS = ("name", "kind", "unit", "container", "process", "pid", "port")
 # To a shell, only a # that begins a word begins a comment. shlex would also cut `a#b`.
 _QUOTED_OR_COMMENT = r"""("(?:\\.|[^"\\])*"|'[^']*'|\\.#*)|(?<!\S)#[^\n]*"""
 
@@ -36,22 +36,12 @@ def items(value: object, option: str) -> list[Any]:
     value = _decoded(value)
     if isinstance(value, str):
         value = [line.strip() for line in value.splitlines() if line.strip()]
-    found = [] if value is None else list(value) if isinstance(value, (list, tuple)) else [value]
+    if value is None:
+        return []
+    found = list(value) if isinstance(value, (list, tuple)) else [value]
     if len(found) > MOST_ITEMS:
         raise bad_argument(option, f"{len(found)} items are above the limit of {MOST_ITEMS}.")
     return found
-
-
-def selectors(value: object, option: str) -> list[Any]:
-    """The items of `servers`, `targets` or `protect`. No name has a comma, so in text one separates them."""
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):  # as a survey or `-e` gives a list
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
-            raise bad_argument(option, "the text looks like a list or a mapping, but it is not JSON.") from None
-    if isinstance(value, str) and re.search(r"\s[#;]", value):  # as a name, it would quietly match nothing
-        raise bad_argument(option, f"{value!r} has a comment. Ansible keeps one after a value in an INI file: move it.")
-    return items(value.replace(",", "\n") if isinstance(value, str) else value, option)
 
 
 def texts(value: object, option: str) -> list[str]:
@@ -103,12 +93,18 @@ def blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def token(params: dict[str, Any], check_mode: bool) -> str | None:
+def lease_ref(params: dict[str, Any], check_mode: bool) -> LeaseRef:
     """In check mode nothing is acquired, so the token that a role passes on is empty."""
-    given: str | None = params["token"]
-    if given == "" and not check_mode:
+    if params["token"] == "" and not check_mode:
         raise bad_argument("token", "it is empty. Pass the token that gpu_lease returned, or leave it out.")
-    return given
+    return LeaseRef(name(params["lease"], "lease"), params["token"])
+
+
+def devices(params: dict[str, Any], lease: Lease | None) -> object:
+    """What to ask the probe for: the call's devices, else the lease's, else all accelerators."""
+    if params["devices"] is not None:
+        return params["devices"]
+    return lease.devices if lease else "all"
 
 
 def size(params: dict[str, Any], option: str) -> Size | None:

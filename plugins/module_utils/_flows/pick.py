@@ -8,10 +8,12 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
+from .._probe import attachments
 from .._probe.model import Device, Holder, Snapshot
+from .._servers.recognise import server_of
 from .._system.errors import Failure, bad_argument
 from .._system.quantities import Size, parse_size, show_size
-from .._system.text import listed
+from .._system.text import counted, listed
 from . import options
 
 # With no amount asked for, a device counts as unused up to this share, which leaves room for a desktop.
@@ -26,7 +28,7 @@ class PickRequest(NamedTuple):
     pause: bool = True  # whether an LLM server's memory counts as obtainable
 
     def __str__(self) -> str:
-        devices = f"{self.count} device{'s' * (self.count != 1)}"
+        devices = counted(self.count, "device")
         return f"{devices} with {self.free} free" if self.free else f"{devices} that nobody uses"
 
 
@@ -45,34 +47,38 @@ def parse(value: object) -> PickRequest | None:
 
 def mounted(seen: Snapshot) -> dict[str, str]:
     """The Ascend chips that look idle, but that a container has claimed by mounting them."""
-    from .._probe import attachments
-
     idle = [chip for chip in attachments.exclusive(seen.devices) if not any(map(pausable, seen.users_of(chip.id)))]
     found = attachments.running(idle) if idle else []
     return {chip.id: f"the container {one.name}" for one in found for chip in idle if chip.id in one.devices}
 
 
 def pausable(holder: Holder) -> bool:
-    from .._servers.recognise import server_of
-
     return bool(holder.identity and os.geteuid() in (0, holder.uid, holder.owner.uid) and server_of(holder.pid))
 
 
 def choose(
-    wish: PickRequest, seen: Snapshot, claimed: Mapping[str, str], can_pause: Callable[[Holder], bool]
+    request: PickRequest, seen: Snapshot, claimed: Mapping[str, str], can_pause: Callable[[Holder], bool]
 ) -> list[Device]:
     """`claimed` names what has each taken device. A job cannot span vendors, so neither does the choice."""
-    fitting = [d for d in seen.devices if not wish.free or (d.total_bytes or 0) >= wish.free.of(d.total_bytes or 0)]
-    if all(len(group) < wish.count for group in _by_vendor(fitting)):
+    fitting = [device for device in seen.devices if _large_enough(device, request)]
+    if all(len(group) < request.count for group in _by_vendor(fitting)):
         sizes = listed(f"{device.index}: {show_size(device.total_bytes)}" for device in seen.devices)
-        raise Failure("no_device", f"This host can never offer {wish}. It has {sizes}.")
-    ranks = {d.id: rank for d in fitting if d.id not in claimed and (rank := _rank(wish, seen, d, can_pause))}
+        raise Failure("no_device", f"This host can never offer {request}. It has {sizes}.")
+    ranks = {}
+    for device in fitting:
+        if device.id not in claimed and (rank := _rank(request, seen, device, can_pause)):
+            ranks[device.id] = rank
     ranked = sorted((device for device in fitting if device.id in ranks), key=lambda device: ranks[device.id])
-    choices = [group[: wish.count] for group in _by_vendor(ranked) if len(group) >= wish.count]
+    choices = [group[: request.count] for group in _by_vendor(ranked) if len(group) >= request.count]
     if choices:
         return sorted(min(choices, key=lambda group: ranks[group[-1].id]), key=lambda device: device.index or 0)
     obstacles = listed(_obstacle(seen, device, claimed) for device in fitting if device.id not in ranks)
-    raise Failure("busy", f"Wanted {wish}, and found {len(ranked)}: {obstacles}.")
+    raise Failure("busy", f"Wanted {request}, and found {len(ranked)}: {obstacles}.")
+
+
+def _large_enough(device: Device, request: PickRequest) -> bool:
+    total = device.total_bytes or 0
+    return request.free is None or total >= request.free.of(total)
 
 
 def _by_vendor(devices: Collection[Device]) -> list[list[Device]]:
@@ -80,17 +86,17 @@ def _by_vendor(devices: Collection[Device]) -> list[list[Device]]:
 
 
 def _rank(
-    wish: PickRequest, seen: Snapshot, device: Device, can_pause: Callable[[Holder], bool]
+    request: PickRequest, seen: Snapshot, device: Device, can_pause: Callable[[Holder], bool]
 ) -> tuple[int, int] | None:
     """Lower is better; None if the device will not do."""
     if device.total_bytes is None or device.free_bytes is None or device.used_bytes is None:
         return None
     users, busy = seen.users_of(device.id), device.used_bytes - device.idle_bytes
     slack = int(device.total_bytes * _UNUSED_SHARE)
-    short = wish.free.of(device.total_bytes) - device.free_bytes if wish.free else busy - slack
+    short = request.free.of(device.total_bytes) - device.free_bytes if request.free else busy - slack
     if short <= 0:
         return (_BESIDE_OTHERS if users or busy > slack else _ALONE), -device.free_bytes
-    servers = sum(holder.bytes_on([device.id]) for holder in users if wish.pause and can_pause(holder))
+    servers = sum(holder.bytes_on([device.id]) for holder in users if request.pause and can_pause(holder))
     return (_AFTER_PAUSING, short) if servers >= short else None
 
 

@@ -4,13 +4,14 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
-from typing import Any
+from typing import Any, Union
 
-from .._record.lease import GUEST, load
+from .._record import recordings
+from .._record.record_types import Receipt, Record
+from .._record.recordings import OWN_LEASE, Recording
 from .._record.store import Store
+from .._record.tokens import LeaseRef
 from .._record.views import usage_line
-from .._steps import recorder
 from .._system import files
 from .._system.errors import Failure, bad_argument
 from .._usage import reading, series, summary
@@ -18,6 +19,7 @@ from . import options
 from .call import Call, Options
 
 MOST_POINTS = 5000
+Document = Union[Record, Receipt]
 
 OPTIONS: Options = {
     "recorded_by": {"type": "str", "choices": ["any", "monitor", "borrow"], "default": "any"},
@@ -35,12 +37,12 @@ def run(call: Call) -> None:
     if params["last"] < 1:
         raise bad_argument("last", f"{params['last']} is not a number of runs.")
     call.result["runs"] = []
-    leases: dict[str, dict[str, Any]] = {}
+    leases: dict[str, Document] = {}
     if options.blank(params["path"]):
-        leases = _leases(Store.locate(params["state_dir"]))
+        leases = _documents(Store.locate(params["state_dir"]))
         chosen = _recorded(leases, params)[-params["last"] :]
     else:
-        chosen = [({"usage_path": path, "path": path}, {}) for path in _files(options.text(params["path"], "path"))]
+        chosen = [({"usage_path": path, "path": path}, None) for path in _files(options.text(params["path"], "path"))]
     for found, lease in chosen:
         try:
             view = _view(found, lease, list(leases.values()), params["points"])
@@ -60,31 +62,23 @@ def run(call: Call) -> None:
     call.summary = call.summary or ["No recorded run was found."]
 
 
-def _leases(store: Store) -> dict[str, dict[str, Any]]:
-    """The record or the receipt of each lease, by folder."""
-    found = {}
-    for folder in store.folders():
-        with suppress(Failure):  # gpu_info names a damaged one
-            lease = load(folder, store.owner)
-            if document := lease.data if lease else store.receipt(folder):
-                found[folder] = document
-    return found
+def _documents(store: Store) -> dict[str, Document]:
+    """The record or the receipt of each lease, by folder. gpu_info names the damaged ones."""
+    open_leases = {lease.folder: lease.record for lease in store.leases()}
+    return {**open_leases, **store.receipts()[0]}
 
 
-def _recorded(leases: dict[str, dict[str, Any]], params: dict[str, Any]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+def _recorded(leases: dict[str, Document], params: dict[str, Any]) -> list[tuple[Recording, Document | None]]:
     """Each matching run with its lease, the oldest first."""
-
-    def asked_for(lease: dict[str, Any]) -> bool:
+    runs: list[tuple[Recording, Document | None]] = []
+    for folder, lease in leases.items():
         if params["token"]:
-            return bool(lease["id"] == params["token"].removesuffix(GUEST))
-        return options.blank(params["lease"]) or params["lease"] == lease["name"].removeprefix(recorder.OWN_LEASE)
-
-    runs = [
-        (found, lease)
-        for folder, lease in leases.items()
-        for found in (recorder.runs(folder) if asked_for(lease) else [])
-        if params["recorded_by"] in ("any", "borrow" if found["borrow"] else "monitor")
-    ]
+            meant = LeaseRef("", params["token"]).means(folder)
+        else:
+            meant = options.blank(params["lease"]) or params["lease"] == lease["name"].removeprefix(OWN_LEASE)
+        for found in recordings.sampled(folder) if meant else []:
+            if params["recorded_by"] in ("any", "borrow" if found["borrow"] else "monitor"):
+                runs.append((found, lease))
     return sorted(runs, key=lambda pair: pair[0]["started_time"])
 
 
@@ -97,23 +91,21 @@ def _files(path: str) -> list[str]:
     return [os.path.join(path, name) for name in names]
 
 
-def _view(
-    found: dict[str, Any], lease: dict[str, Any], leases: list[dict[str, Any]], points: int
-) -> dict[str, Any] | None:
+def _view(found: Recording, lease: Document | None, leases: list[Document], points: int) -> dict[str, Any] | None:
     path = found["usage_path"]
     first = next(reading.read(path), None)
     reduced = series.reduce(lambda: reading.read(path), points)
     if first is None or reduced is None:
         return None
-    own_events = lease["events"] if found.get("borrow") else None
+    own_events = lease["events"] if lease and found["borrow"] else None
     timelines = [
-        {key: other[key] for key in ("name", "devices", "events")}
+        {"name": other["name"], "devices": other["devices"], "events": other["events"]}
         for other in leases
-        if not other["name"].startswith(recorder.OWN_LEASE) and _overlaps(other, reduced["start"], reduced["end"])
+        if not other["name"].startswith(OWN_LEASE) and _overlaps(other, reduced["start"], reduced["end"])
     ]
     return {
         "host": first.label.partition(",")[0],
-        "lease": lease.get("name"),
+        "lease": lease["name"] if lease else None,
         "path": found["path"],
         "usage_path": path,
         "usage_covers": "job" if summary.job_windows(own_events or []) else "run",
@@ -123,6 +115,6 @@ def _view(
     }
 
 
-def _overlaps(lease: dict[str, Any], start: float, end: float) -> bool:
+def _overlaps(lease: Document, start: float, end: float) -> bool:
     times = [event["time"] for event in lease["events"]]
     return bool(times) and min(times) <= end and (max(times) >= start or "released_at" not in lease)

@@ -3,14 +3,15 @@
 
 from __future__ import annotations
 
-import json
 import os
+import shutil
 from contextlib import suppress
-from typing import Any
 
-from .._record import joblog
-from .._record.lease import FORMAT, RECEIPT, RECORD, SPARE, Lease, tidy
-from .._record.store import Store
+from .._record import daemons, joblog
+from .._record.documents import RECEIPT, RECORD, tidy
+from .._record.lease import Lease
+from .._record.record_types import FORMAT, Receipt
+from .._record.store import Store, name_and_id
 from .._system import clock, files
 from . import survival
 
@@ -19,44 +20,54 @@ KEPT_DAYS = 90
 KEPT_CODE = 12
 
 
-def build(lease: Lease) -> dict[str, Any]:
-    job = lease.data["jobs"][-1] if lease.data["jobs"] else {}
-    recorded = lease.data.get("recorded", {})
-    peaks = [row["peak_used_bytes"] for row in recorded.get("usage", []) if row.get("peak_used_bytes") is not None]
+def build(lease: Lease) -> Receipt:
+    record = lease.record
+    job = record["jobs"][-1] if record["jobs"] else None
+    recorded = record.get("recorded", {})
+    usage = recorded.get("usage", [])
+    peaks = [device["peak_used_bytes"] for device in usage if device.get("peak_used_bytes") is not None]
     return {
         "format": FORMAT,
-        **{key: lease.data[key] for key in ("id", "name", "owner", "devices", "acquired_at", "jobs")},
+        "id": lease.id,
+        "name": lease.name,
+        "owner": record["owner"],
+        "devices": lease.devices,
+        "acquired_at": record["acquired_at"],
+        "jobs": record["jobs"],
         "released_at": clock.stamp(),
-        "released_because": lease.data["closing"]["why"],
-        "exit_code": job.get("exit_code"),
-        "log_path": job.get("log_path"),
+        "released_because": record["closing"]["why"] if record["closing"] else "it was released",
+        "exit_code": job["exit_code"] if job else None,
+        "log_path": job["log_path"] if job else None,
         "log_tail": joblog.tail(job["log_path"]) if job else [],
-        "paused": lease.data["restored"],
+        "paused": record["restored"],
         "peak_used_bytes": max(peaks, default=None),
-        "usage": [],
-        "usage_path": None,
-        "suggested_need": None,
-        **recorded,
-        "warnings": lease.data["warnings"],
-        "events": lease.data["events"],
+        "usage": usage,
+        "usage_path": recorded.get("usage_path"),
+        "suggested_need": recorded.get("suggested_need"),
+        "warnings": record["warnings"],
+        "events": record["events"],
     }
 
 
-def finish(store: Store, lease: Lease) -> dict[str, Any]:
+def finish(store: Store, lease: Lease) -> Receipt:
     receipt = build(lease)
-    with suppress(OSError):  # in the record's spare file, so it fits on a full disk; and it never blocks the release
-        files.overwrite(lease.path(SPARE), json.dumps(receipt, indent=1).encode() + b"\n", sync=True)
-        os.rename(lease.path(SPARE), lease.path(RECEIPT))
-    # The trigger goes last: after a crash or a reboot in between, the keeper repeats the rest.
-    files.remove(lease.path(RECORD))
-    with suppress(OSError):
-        files.sync_folder(lease.folder)
-    lease.poke()
+    lease.end(receipt)
+    daemons.poke(lease.folder, "keeper")
     tidy(lease.folder)
-    survival.remove_trigger(lease.data["trigger"])
+    # The trigger goes last: after a crash or a reboot in between, the keeper repeats the rest.
+    survival.remove_trigger(lease.record["trigger"])
     with suppress(OSError):
         _prune(store, lease.folder)
     return receipt
+
+
+def clear_up(folder: str) -> None:
+    """For a lease with no record. Whoever removed that, or never wrote it, may have died before doing the rest."""
+    # With a log and no receipt, it is a lease whose receipt could not be written.
+    if not any(name == RECEIPT or name.endswith(".log") for name in files.list_folder(folder)):
+        shutil.rmtree(folder, ignore_errors=True)
+    tidy(folder)
+    survival.remove_trigger(survival.trigger_paths(name_and_id(folder)[1]))
 
 
 def _prune(store: Store, latest: str) -> None:
@@ -74,6 +85,4 @@ def _prune(store: Store, latest: str) -> None:
         if os.path.getmtime(path) < too_old:
             files.remove(path)
     for folder in stale:
-        import shutil
-
         shutil.rmtree(folder, ignore_errors=True)

@@ -7,11 +7,12 @@ import os
 from contextlib import suppress
 
 from .._record.lease import Lease
+from .._record.record_types import Launcher
 from .._system import commands, files, processes, systemd
 from .._system.errors import Failure
 
 
-def choose_launcher(warnings: list[str]) -> str:
+def choose_launcher(warnings: list[str]) -> Launcher:
     """`system`, `user` or `detached`. Fails if nothing that we start would survive a logout."""
     if not systemd.booted():
         return "detached"
@@ -57,7 +58,7 @@ def trigger_paths(lease_id: str) -> list[str]:
 
 
 def write_trigger(lease: Lease, argv: list[str]) -> None:
-    unit, link = lease.data["trigger"]
+    unit, link = lease.record["trigger"]
     lines = [
         "[Unit]",
         f"Description=gpulease {lease.name}: restore after a reboot",
@@ -69,8 +70,8 @@ def write_trigger(lease: Lease, argv: list[str]) -> None:
         "Restart=on-failure",
         "RestartSec=1",
     ]
-    if len(lease.data["machine_id"]) == 32:  # other hosts may share this home
-        lines.insert(1, f"ConditionHost={lease.data['machine_id']}")
+    if len(lease.record["machine_id"]) == 32:  # other hosts may share this home
+        lines.insert(1, f"ConditionHost={lease.record['machine_id']}")
     os.makedirs(os.path.dirname(link), exist_ok=True)
     files.overwrite(unit, "\n".join([*lines, ""]).encode(), sync=True)
     os.chmod(unit, 0o644)

@@ -5,8 +5,8 @@ from __future__ import annotations
 
 import os
 
-from .._system.commands import which
 from .._system.errors import Failure
+from .._system.files import which
 from .model import Reader
 
 NAME, PCI_VENDOR = "Ascend", 0x19E5
@@ -22,7 +22,7 @@ def present() -> bool:
 
 
 def connect() -> Reader:
-    from . import npu_smi
+    from . import npu_smi  # here, to keep it out of the recorder's memory on other hosts
 
     program = tool()
     if program is None:

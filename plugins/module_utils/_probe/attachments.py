@@ -14,6 +14,8 @@ from .._system.errors import Failure
 from .._system.files import read_bytes
 from .._system.text import listed, printable
 from . import selection
+from .access.variables import BY_VENDOR
+from .devices import siblings
 from .model import Device
 
 _VENDORS = {"nvidia": "nvidia", "amd": "amd", "ascend": "ascend", "huawei": "ascend", "intel": "intel"}
@@ -54,9 +56,9 @@ def requested(inspected: object) -> Request:
             names += [(_VENDORS.get(str(driver)), str(name)) for name in ids or first]
     # A base image sets these variables itself, and they do nothing without the vendor's runtime.
     variables = dict(str(entry).partition("=")[::2] for entry in _items(config, "Env"))
-    for vendor in ("nvidia", "amd", "ascend"):
+    for vendor, its in BY_VENDOR.items():
         if vendor in f"{_part(host, 'Runtime')} {_part(inspected, 'OCIRuntime')}":
-            names += [(vendor, name) for name in variables.get(f"{vendor.upper()}_VISIBLE_DEVICES", "").split(",")]
+            names += [(vendor, name) for name in variables.get(its.for_containers, "").split(",")]
     # Rootless podman turns --device into a mount that shows in neither list.
     words = [part for word in _items(config, "CreateCommand") for part in _option_parts(str(word))]
     for option, value in zip(words, words[1:]):
@@ -125,8 +127,6 @@ def running(devices: list[Device]) -> list[Container]:
 
     An engine that this account cannot reach is not one of its engines.
     """
-    from .devices import siblings
-
     known, ids = siblings(devices), {device.id for device in devices}
     found = []
     for engine in engines.installed():

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from .._system.errors import Failure
+from .._system.isolation import isolated
 from .._system.text import listed
 from . import amd, ascend, cpu, intel, nvidia, pci, selection
 from .model import CPU, DRIVER_TIMEOUT, Device, Reader, Reading, Use
@@ -93,8 +94,6 @@ def _read_vendors(asked: list[int | str], with_uses: bool) -> tuple[Reading, lis
 
 
 def _read_bounded(vendor: Vendor, with_uses: bool) -> Reading:
-    from .._system.isolation import isolated
-
     devices, uses, gaps = isolated(
         lambda: vendor.connect()(with_uses),
         timeout=DRIVER_TIMEOUT + 1,

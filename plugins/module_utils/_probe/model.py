@@ -130,3 +130,7 @@ class Snapshot(NamedTuple):
             return None
         held = sum(holder.bytes_on([device.id]) for holder in self.holders if holder.identity)
         return max(0, device.used_bytes - held)
+
+    def unexplained(self, device: Device) -> int:
+        """The known part of that, beyond what an idle device shows. It is draining, leaked or hidden from us."""
+        return max(0, (self.unattributed(device) or 0) - device.idle_bytes)

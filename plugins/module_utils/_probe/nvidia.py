@@ -5,8 +5,8 @@ from __future__ import annotations
 
 import os
 
-from .._system.commands import which
 from .._system.errors import Failure
+from .._system.files import which
 from .model import Reader
 
 NAME, PCI_VENDOR = "NVIDIA", 0x10DE
@@ -22,6 +22,7 @@ def present() -> bool:
 
 
 def connect() -> Reader:
+    """Each way in is imported here, so that the recorder's memory holds only the one that it uses."""
     try:
         from . import nvml
 

@@ -51,28 +51,28 @@ def snapshot(wanted: object = "all", *, neighbours: bool = False) -> Snapshot:
 
 def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[str]) -> dict[int, Holder]:
     """The holders of the chosen devices. Each also shows what it has on the vendor's other devices."""
-    sight = _look(devices)
+    found = _look(devices)
     listed_by_driver: Memory = {}
     vendors = {device.id: device.vendor for device in devices}
     computing = {use.pid for use in uses if use.computes}
     for pid, device_id, size, _ in (use for use in uses if use.device_id in vendors):
         sizes = listed_by_driver.setdefault(pid, {})
         sizes[device_id] = size if sizes.get(device_id) is None else (sizes[device_id] or 0) + (size or 0)
-    drawn = drm_memory(list(sight.openers.values()), sight.own)
+    drawn = drm_memory(list(found.openers.values()), found.own)
     on_host = read_link("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
     holders, strangers = {}, []
-    for pid in {*listed_by_driver, *sight.openers}:
+    for pid in {*listed_by_driver, *found.openers}:
         memory = dict(listed_by_driver.get(pid, {}))
-        nodes = set().union(*(sight.by_vendor[vendors[device_id]] for device_id in memory))
-        numbers = sight.openers[pid].numbers if pid in sight.openers else []
-        opened = frozenset(sight.own[number].id for number in numbers if number in sight.own)
+        nodes = set().union(*(found.by_vendor[vendors[device_id]] for device_id in memory))
+        numbers = found.openers[pid].numbers if pid in found.openers else []
+        opened = frozenset(found.own[number].id for number in numbers if number in found.own)
         for device_id, size in drawn.get(pid, {}).items():  # both count the same buffers
             memory[device_id] = max(size or 0, memory.get(device_id) or 0)
         if not (opened & ids or any(memory.get(device_id, 0) != 0 for device_id in ids)):
             continue
         holder = _holder(pid, memory, opened)
         if holder and pid in listed_by_driver and nodes.isdisjoint(numbers):
-            if pid in sight.closed or not nodes:
+            if pid in found.closed or not nodes:
                 holder = holder._replace(confirmed=on_host)
             else:
                 if not _leaving(pid):
@@ -87,9 +87,9 @@ def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[s
         gaps.append(f"The driver lists pid {listed(strangers)}, but {problem}.")
     if not on_host and read_text("/proc/1/comm") not in ("systemd", "init"):
         gaps.append("This runs in a container, which cannot see the host's processes. Run it on the host.")
-    if sight.closed and os.geteuid():
+    if found.closed and os.geteuid():
         gaps.append("This account cannot look into other users' processes. Run as root to see them all.")
-    elif closed := [pid for pid in sorted(sight.closed) if not _leaving(pid)]:
+    elif closed := [pid for pid in sorted(found.closed) if not _leaving(pid)]:
         gaps.append(f"Even root may not look into pid {listed(closed)}.")
     return holders
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 
 import hashlib
 import os
+import zipfile
 from contextlib import suppress
 from functools import cache
 
 from .._system import files
 from .._system.errors import Failure
 from . import lock
-from .lease import unwritable
+from .documents import unwritable
 
 # The release that this code belongs to. A keeper hands over to the code of a later one.
 VERSION = [0, 2, 0]
@@ -78,8 +79,6 @@ def _shipped() -> dict[str, bytes]:
     root = os.path.dirname(os.path.dirname(__file__))
     archive = getattr(globals().get("__loader__"), "archive", None)
     if archive:
-        import zipfile
-
         prefix = os.path.relpath(root, archive) + "/"
         with zipfile.ZipFile(archive) as payload:
             names = [name for name in payload.namelist() if name.startswith(prefix + "_") and name.endswith(".py")]

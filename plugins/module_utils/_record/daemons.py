@@ -1,18 +1,18 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Start a lease's daemons so that they outlive the connection, and find them again."""
+"""How a lease's daemons are found and woken, and know that they are wanted."""
 
 from __future__ import annotations
 
+import json
 import os
 import select
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 
 from .._system import files, processes
-from .._system.errors import Failure
 from . import lock
-from .lease import Lease, load, tidy
+from .documents import tidy
+from .lease import load
 
 START_TIMEOUT = 30.0
 
@@ -20,47 +20,6 @@ START_TIMEOUT = 30.0
 def python(code: str) -> list[str]:
     """Runs a copy of the package. Given the folder instead of this file, Python would import more."""
     return [sys.executable, "-I", "-S", os.path.join(code, "__main__.py")]
-
-
-def command(lease: Lease, code: str, entry: str, *args: str) -> list[str]:
-    """The command line that calls `main(lease folder, *args)` in the module `_keeper/<entry>.py` of `code`."""
-    settings = [f"{name}={value}" for name, value in lease.data["env"].items()]
-    return ["/usr/bin/env", "-i", *settings, *python(code), entry, lease.folder, *args]
-
-
-def launch(lease: Lease, unit: str, argv: Sequence[str], *, restart: bool = False) -> None:
-    """Start `argv` on its own: as the transient service `unit` where the lease has systemd, else detached."""
-    if lease.data["launcher"] == "detached":
-        detach(argv)
-        return
-    from .._system.systemd import own_manager
-
-    # KillMode: what a daemon restores or leaves behind must not die with it.
-    properties = [f"Description=gpulease {lease.name}", "KillMode=process", "OOMPolicy=continue"]
-    if restart:
-        properties += ["Restart=on-failure", "RestartSec=100ms", "StartLimitIntervalSec=0"]
-        properties += ["RestartForceExitStatus=SIGTERM SIGINT SIGHUP"]
-        properties += ["RestartPreventExitStatus=2"]  # Python found no code, which no restart will mend
-    output = own_manager().start_transient(unit, argv, properties)
-    if not output.ok and "OOMPolicy" in output.err:  # systemd before 243
-        properties.remove("OOMPolicy=continue")
-        output = own_manager().start_transient(unit, argv, properties)
-    if not output.ok and "already" not in output.err:
-        raise Failure("keeper_failed", f"Cannot start {unit}: {output.complaint}")
-
-
-def detach(argv: Sequence[str]) -> None:
-    """Start `argv` in a session of its own, with nothing of ours: no descriptor, environment or parent."""
-    import subprocess
-
-    def leave_parent() -> None:
-        if os.fork():
-            os._exit(0)
-
-    null = subprocess.DEVNULL
-    subprocess.Popen(
-        argv, stdin=null, stdout=null, stderr=null, env={}, cwd="/", start_new_session=True, preexec_fn=leave_parent
-    ).wait()
 
 
 def running(folder: str, daemon: str) -> bool:
@@ -83,8 +42,6 @@ def become(folder: str, daemon: str) -> bool:
     except FileNotFoundError:
         return False
     if descriptor is not None:
-        import json
-
         with suppress(OSError):  # through the locked descriptor: on NFS, closing another one can drop the lock
             os.pwrite(descriptor, json.dumps({"identity": processes.identify(os.getpid())}).encode().ljust(200), 0)
     return descriptor is not None
@@ -100,11 +57,21 @@ def wanted(folder: str, step_id: str) -> bool:
         tidy(folder)
     if lease is None or lease.closing:
         return False
-    return any(step.get("id") == step_id and not step.get("stopping") for step in lease.steps())
+    return any(step["id"] == step_id and not step.get("stopping") for step in lease.daemon_steps)
+
+
+def poke(folder: str, daemon: str) -> None:
+    """Wake one of the lease's daemons, if it is there."""
+    with suppress(OSError):
+        pipe = os.open(os.path.join(folder, f"{daemon}.wake"), os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            os.write(pipe, b".")
+        finally:
+            os.close(pipe)
 
 
 class Doorbell:
-    """A daemon's sleep, cut short by `Lease.poke`."""
+    """A daemon's sleep, cut short by `poke`."""
 
     def __init__(self, folder: str, daemon: str) -> None:
         path = os.path.join(folder, f"{daemon}.wake")

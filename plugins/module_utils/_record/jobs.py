@@ -5,10 +5,43 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from typing import Any
+from typing import TypedDict, cast
 
 from .._system import clock, files
 from . import daemons
+from .lease import Lease
+from .record_types import JobState
+from .step_types import JobStep, StoredIdentity
+
+
+class Spec(TypedDict):
+    """What the runner is given, in a file that it removes."""
+
+    name: str
+    argv: list[str]
+    env: dict[str, str]
+    chdir: str
+    engine: str | None
+    secrets: list[str]
+    grace: float
+    max_time: float | None
+    disconnect_timeout: float | None
+    umask: int
+    limits: dict[str, tuple[int, int]]
+
+
+class Status(TypedDict, total=False):
+    """What the runner has reported so far. Times are on the boot clock, but for those that end in _time."""
+
+    name: str
+    started: float
+    started_time: float
+    identity: StoredIdentity | None
+    stopped_by: str
+    exit_code: int | None
+    left_nothing: bool
+    ended: float
+    ended_time: float
 
 
 def path(folder: str, job_id: str, suffix: str) -> str:
@@ -32,22 +65,33 @@ def collected(folder: str, job_id: str) -> bool:
     return os.path.exists(path(folder, job_id, "seen"))
 
 
-def state(folder: str, job_id: str) -> dict[str, Any]:
-    """The job as people see it. This needs no lock, and works after its lease has ended."""
+def status(folder: str, job_id: str) -> Status:
+    return cast(Status, files.read_slot(path(folder, job_id, "status")))
+
+
+def state(folder: str, job_id: str) -> JobState:
+    """The job as people see it."""
     supervised = daemons.running(folder, f"job-{job_id}")  # first: the runner writes its result, then exits
-    status = _status(folder, job_id)
-    running = supervised and not status.get("ended_time")
-    end = clock.now() if running else status.get("ended")
+    reported = status(folder, job_id)
+    running = supervised and not reported.get("ended_time")
+    end = clock.now() if running else reported.get("ended")
     return {
         "job_id": job_id,
-        "name": status.get("name"),
+        "name": reported.get("name"),
         "running": running,
-        "exit_code": status.get("exit_code"),
-        "stopped_by": status.get("stopped_by") if running or status.get("ended_time") else "lost",
-        "duration_seconds": round(end - status["started"], 1) if end and "started" in status else None,
+        "exit_code": reported.get("exit_code"),
+        "stopped_by": reported.get("stopped_by") if running or reported.get("ended_time") else "lost",
+        "duration_seconds": round(end - reported["started"], 1) if end and "started" in reported else None,
         "log_path": path(folder, job_id, "log"),
     }
 
 
-def _status(folder: str, job_id: str) -> dict[str, Any]:
-    return files.read_slot(path(folder, job_id, "status"))
+def view(lease: Lease, step: JobStep) -> JobState:
+    return {**state(lease.folder, step["id"]), "name": step["label"]}
+
+
+def latest(lease: Lease) -> JobState | None:
+    """The lease's job, or else the last one that ended in it."""
+    if lease.jobs:
+        return view(lease, lease.jobs[0])
+    return lease.record["jobs"][-1] if lease.record["jobs"] else None

@@ -1,203 +1,251 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A lease's record on disk. docs/formats.md describes every field."""
+"""An open lease: its record, and every way in which that can change."""
 
 from __future__ import annotations
 
 import json
 import os
-import stat
 import time
 from contextlib import suppress
-from typing import Any
+from typing import TypeVar, cast
 
-from .._system import clock, files, processes
+from .._system import clock, processes
 from .._system.errors import Failure
+from . import documents
+from .record_types import Code, EndedJob, Receipt, Record, Recorded, Restored, Terms
+from .schema import wrong_field
+from .step_types import DaemonStep, HoldStep, JobStep, PauseStep, RecorderStep, Step, WatchStep
 
-FORMAT = 1
-RECORD, SPARE, RECEIPT = "record.json", "record.spare", "receipt.json"
-# In the environment of all our work: the id of its job or hold. It finds what a job left, and has clearing spare it.
-MARKER = "GPULEASE_ID"
-# A token is its lease's id. This ends the token of a caller who joined a lease that another had acquired.
-GUEST = "-guest"
-# Room for all that a release adds to a record, and for the receipt that replaces it.
-_HEADROOM = 32 << 10
+AnyStep = TypeVar("AnyStep", bound=Step)
+_PAUSE_KINDS = ("unit", "container", "process", "models")
 _MOST_NOTES = 20
-_WORKING_FILES = (".lock", ".wake", ".spec", ".beat", ".spare", ".old")
-# Every call reads these from every lease, so a record that lacks one would break calls about the others.
-_SHAPE: dict[str, Any] = {
-    **dict.fromkeys(("id", "name", "boot_id", "launcher"), str),
-    **dict.fromkeys(("devices", "steps", "jobs", "restored", "events", "warnings", "trigger"), list),
-    **dict.fromkeys(("exclusive", "implicit", "release_when_done"), bool),
-    **dict.fromkeys(("code", "env"), dict),
-    **dict.fromkeys(("expires", "idle_timeout"), (int, float, type(None))),
-    "closing": (dict, type(None)),
-}
-
-# A step is plain JSON, so that fields from a later release survive a rewrite by an earlier keeper.
-Step = dict[str, Any]
+_MOST_EVENTS = 100
+_MOST_JOBS = 20
 
 
 class Lease:
-    """Change it only under the account's lock, and after reading it under that lock."""
+    """Read `record` freely, but write it only through these methods, and only under the account's lock.
 
-    def __init__(self, folder: str, data: dict[str, Any]) -> None:
+    Each method says if it saves. What the others change is stored with the next save.
+    """
+
+    def __init__(self, folder: str, record: Record) -> None:
         self.folder = folder
-        self.data = data
+        self.record = record
+        self.ended = False
+        self._stored = json.dumps(record)
 
     @property
     def id(self) -> str:
-        return str(self.data["id"])
+        return self.record["id"]
 
     @property
     def name(self) -> str:
-        return str(self.data["name"])
+        return self.record["name"]
 
     @property
     def devices(self) -> list[str]:
-        return list(self.data["devices"])
+        return list(self.record["devices"])
 
     @property
     def same_boot(self) -> bool:
-        return bool(self.data["boot_id"] == processes.boot_id())
+        return self.record["boot_id"] == processes.boot_id()
 
     @property
     def closing(self) -> bool:
-        return self.data["closing"] is not None or not self.same_boot
+        return self.ended or self.record["closing"] is not None or not self.same_boot
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
 
-    def steps(self, *kinds: str) -> list[Step]:
-        return [step for step in self.data["steps"] if not kinds or step["kind"] in kinds]
+    # Its steps, oldest first.
 
-    def add(self, step: Step) -> Step:
-        """Write a step durably. Act only once this has returned."""
-        self.data["steps"].append(step)
-        try:
-            self.save()
-        except Failure:
-            self.data["steps"].pop()
-            raise
-        return step
+    @property
+    def steps(self) -> list[Step]:
+        return [] if self.ended else list(self.record["steps"])
 
-    def drop(self, step: Step) -> None:
-        self.data["steps"] = [other for other in self.data["steps"] if other is not step]
-        self.save_if_possible()
+    @property
+    def jobs(self) -> list[JobStep]:
+        return [step for step in self.steps if step["kind"] == "job"]
 
-    def mark(self, event: str) -> None:
-        """Put a moment on the timeline that reports show. It is stored with the next save."""
-        self.data["events"] = [*self.data["events"][-99:], {"event": event, "time": round(time.time(), 3)}]
+    @property
+    def hold(self) -> HoldStep | None:
+        return next((step for step in self.steps if step["kind"] == "hold"), None)
 
-    def note(self, warning: str) -> None:
-        """Put a warning in the receipt. It is stored with the next save."""
-        if warning not in self.data["warnings"] and len(self.data["warnings"]) < _MOST_NOTES:
-            self.data["warnings"].append(warning)
+    @property
+    def work(self) -> list[JobStep | HoldStep]:
+        """What uses the devices, in the order to end it."""
+        return [*self.jobs, self.hold] if self.hold else [*self.jobs]
 
-    def touch(self) -> None:
-        """Count this moment as use, for the idle timeout."""
-        self.data["touched"] = clock.now()
-        self.save()
+    @property
+    def recorders(self) -> list[RecorderStep]:
+        return [step for step in self.steps if step["kind"] == "recorder"]
+
+    @property
+    def daemon_steps(self) -> list[DaemonStep]:
+        return [*self.work, *self.recorders]
+
+    @property
+    def pauses(self) -> list[PauseStep]:
+        return [cast(PauseStep, step) for step in self.steps if step["kind"] in _PAUSE_KINDS]
+
+    @property
+    def watches(self) -> list[WatchStep]:
+        return [step for step in self.steps if step["kind"] == "watch"]
+
+    def find(self, step: AnyStep) -> AnyStep | None:
+        """This step as the record has it now, after a reload. None once it is undone or forgotten."""
+        return next((cast(AnyStep, ours) for ours in self.steps if same_step(ours, step)), None)
+
+    # The disk.
+
+    def reload(self) -> bool:
+        """Take in what others have written. False if they have ended the lease.
+
+        If nobody wrote, what we could not save stays: on a disk that refuses writes, a release must still progress.
+        """
+        data = None if self.ended else documents.read_record(self.folder)
+        if data is None:
+            self.ended = True
+        elif (stored := json.dumps(data)) != self._stored:
+            unsaved = self.record["warnings"]
+            self.record, self._stored = documents.checked_record(self.folder, data), stored
+            for warning in unsaved:
+                self.note(warning)
+        return not self.ended
 
     def save(self) -> None:
-        """Replace the record, atomically and durably.
-
-        Two files of equal size take turns, so that an ordinary save allocates nothing and works on a full disk.
-        """
-        record, spare, old = self.path(RECORD), self.path(SPARE), self.path("record.old")
-        text = json.dumps(self.data, indent=1).encode()
-        try:
-            files.remove(old)
-            if not os.path.exists(record):
-                files.overwrite(spare, text.ljust(2 * _HEADROOM), sync=True)
-                os.rename(spare, record)
-            size = os.path.getsize(record)
-            if not self.closing and len(text) + _HEADROOM > size:
-                with open(record, "ab") as file:
-                    file.write(b" " * (len(text) + 2 * _HEADROOM - size))
-                size = os.path.getsize(record)
-            files.overwrite(spare, text.ljust(size), sync=True)
-            with suppress(OSError):  # not every file system has hard links
-                os.link(record, old)
-            os.rename(spare, record)
-            with suppress(FileNotFoundError):
-                os.rename(old, spare)
-            files.sync_folder(self.folder)
-        except OSError as error:
-            raise unwritable(self.folder, error) from error
+        if self.ended:
+            raise Failure("lease_lost", f"The lease {self.name!r} has ended.")
+        documents.write_record(self.folder, self.record, may_grow=not self.closing)
+        self._stored = json.dumps(self.record)
 
     def save_if_possible(self) -> None:
-        """For bookkeeping after an undo. Undos are safe to repeat, so a lost save loses nothing."""
+        """For bookkeeping around an undo. Undos are safe to repeat, so a lost save loses nothing."""
         with suppress(Failure):
             self.save()
 
-    def poke(self, daemon: str = "keeper") -> None:
-        poke(self.folder, daemon)
+    # Its terms.
 
+    def change_terms(self, terms: Terms) -> None:
+        record = self.record
+        record["implicit"], record["exclusive"] = terms["implicit"], terms["exclusive"]
+        record["idle_timeout"], record["expires"] = terms["idle_timeout"], terms["expires"]
+        record["job_key"] = terms["job_key"]
 
-def marker_of(pid: int) -> str | None:
-    """The id of the job or hold that a process says it belongs to."""
-    return (processes.environment(pid) or {}).get(MARKER)
+    def make_explicit(self) -> None:
+        """It has been asked for by name, so it outlasts its steps."""
+        self.record["implicit"] = False
 
+    def set_devices(self, device_ids: list[str]) -> None:
+        self.record["devices"] = list(dict.fromkeys(device_ids))
 
-def poke(folder: str, daemon: str) -> None:
-    """Wake one of the lease's daemons, if it is there."""
-    with suppress(OSError):
-        pipe = os.open(os.path.join(folder, f"{daemon}.wake"), os.O_WRONLY | os.O_NONBLOCK)
+    def set_release_when_done(self, wanted: bool) -> None:
+        self.record["release_when_done"] = wanted
+
+    def leave_to_host(self) -> None:
+        """Its run is over. It ends with its work, unless another run takes it over first."""
+        self.record["release_when_done"] = True
+        self.record["job_key"] = None
+
+    def use_code(self, code: Code) -> None:
+        """Saves. The keeper then switches to that code."""
+        self.record["code"] = code
+        self.save_if_possible()
+
+    def touch(self) -> None:
+        """Count this moment as use, for the idle timeout."""
+        self.record["touched"] = clock.now()
+
+    # Its story.
+
+    def mark(self, event: str, at: float | None = None) -> None:
+        """Put a moment on the timeline that reports show."""
+        earlier = self.record["events"][1 - _MOST_EVENTS :]
+        self.record["events"] = [*earlier, {"event": event, "time": round(at or time.time(), 3)}]
+
+    def note(self, warning: str) -> None:
+        """Put a warning in the receipt. This alone needs no lock."""
+        if warning not in self.record["warnings"] and len(self.record["warnings"]) < _MOST_NOTES:
+            self.record["warnings"].append(warning)
+
+    # The life of a step. All of these save.
+
+    def add(self, step: Step) -> None:
+        """Act only once this has returned."""
+        if field := wrong_field(step, Step, "step"):  # it could not be read again, and so never be undone
+            raise TypeError(f"{field} of {step['label']} is not of its type")
+        self.record["steps"].append(step)
         try:
-            os.write(pipe, b".")
-        finally:
-            os.close(pipe)
+            self.save()
+        except Failure:
+            self.record["steps"].pop()
+            raise
 
+    def mark_paused(self, step: PauseStep) -> None:
+        step["state"] = "paused"
+        self.save_if_possible()
 
-def tidy(folder: str) -> None:
-    """Remove the working files of a lease that has ended."""
-    for name in files.list_folder(folder):
-        if name.endswith(_WORKING_FILES):
-            with suppress(OSError):
-                os.unlink(os.path.join(folder, name))
+    def begin_stopping(self, step: DaemonStep) -> None:
+        """From now on its daemon does not start. See daemons.wanted."""
+        step["stopping"] = True
+        self.save_if_possible()
 
+    def begin_restoring(self, step: PauseStep, longest: float) -> None:
+        """Tell others that this process is at it, so that it can let go of the lock."""
+        identity = processes.identify(os.getpid())
+        assert identity
+        step["restorer"] = {"identity": identity, "until": clock.now() + longest}
+        self.save_if_possible()
 
-def unwritable(folder: str, error: OSError) -> Failure:
-    advice = "Free some space, or set state_dir to a folder that this account can write."
-    return Failure("state_unwritable", f"Cannot write to {folder}: {error.strerror}. {advice}")
+    def undo_failed(self, step: Step, error: str) -> None:
+        step["error"] = error
+        if step in self.pauses:
+            step.pop("restorer", None)
+        self.save_if_possible()
+
+    def drop(self, step: Step) -> None:
+        self.record["steps"] = [other for other in self.record["steps"] if other is not step]
+        self.save_if_possible()
+
+    def job_ended(self, step: JobStep, result: EndedJob, at: float | None) -> None:
+        if result["stopped_by"] in ("max_time", "disconnect"):
+            self.record["release_when_done"] = True
+        self.record["jobs"] = [*self.record["jobs"][1 - _MOST_JOBS :], result]
+        self.record["job_key"] = None
+        self.mark("job_ended", at)
+        self.touch()
+        self.drop(step)
+
+    def recording_ended(self, step: RecorderStep, recorded: Recorded) -> None:
+        self.record["recorded"] = recorded
+        self.drop(step)
+
+    def pause_ended(self, step: PauseStep, restored: Restored) -> None:
+        self.record["restored"].append(restored)
+        self.drop(step)
+
+    # Its end.
+
+    def begin_closing(self, why: str) -> None:
+        """Saves. Nobody joins or adds to it after this."""
+        if self.record["closing"] is None:
+            self.record["closing"] = {"why": why}
+            self.mark("release")
+            self.save_if_possible()
+
+    def end(self, receipt: Receipt) -> None:
+        documents.replace_record(self.folder, receipt)
+        self.ended = True
 
 
 def load(folder: str, owner: int | None = None) -> Lease | None:
     """The lease in `folder`; None once it has ended."""
-    data = read_document(os.path.join(folder, RECORD), owner)
-    if data is None:
-        return None
-    wrong = [key for key, kind in _SHAPE.items() if not isinstance(data.get(key, ...), kind)]
-    if wrong or not all(isinstance(step, dict) and "kind" in step and "label" in step for step in data["steps"]):
-        raise _bad(os.path.join(folder, RECORD), f"is damaged (field {(wrong or ['steps'])[0]})")
-    return Lease(folder, data)
+    data = documents.read_record(folder, owner)
+    return None if data is None else Lease(folder, documents.checked_record(folder, data))
 
 
-def read_document(path: str, owner: int | None = None) -> dict[str, Any] | None:
-    """A record or receipt that only `owner` (by default this account) could have written."""
-    for _attempt in range(3):  # a reader without the lock can overlap two saves
-        try:
-            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-                facts = os.fstat(file.fileno())
-                # Its folder counts too: the files beside a record name the processes that a release ends.
-                both = (facts, os.lstat(os.path.dirname(path)))
-                if any(one.st_uid != (os.geteuid() if owner is None else owner) or one.st_mode & 0o022 for one in both):
-                    raise _bad(path, "belongs to another user, or another user could write it")
-                data = json.loads(file.read(16 << 20) if stat.S_ISREG(facts.st_mode) else b"")
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except OSError as error:
-            raise _bad(path, f"cannot be read ({error.strerror})") from error
-        except (ValueError, RecursionError):
-            continue
-        if not isinstance(data, dict) or not isinstance(data.get("format"), int):
-            break
-        if data["format"] > FORMAT:
-            raise _bad(path, f"has format {data['format']}, from a newer release", "Upgrade gpulease.core.")
-        return data
-    raise _bad(path, "is cut short or damaged")
-
-
-def _bad(path: str, problem: str, advice: str = "") -> Failure:
-    advice = advice or "Check by hand that your services run, then remove its folder."
-    return Failure("bad_record", f"{path} {problem}. It is kept, and not acted on. {advice}")
+def same_step(first: Step, second: Step) -> bool:
+    """Whether two readings are of one step."""
+    naming = ("kind", "label", "id", "key", "paused_at", "watched")
+    return all(first.get(field) == second.get(field) for field in naming)

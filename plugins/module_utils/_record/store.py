@@ -4,23 +4,26 @@
 from __future__ import annotations
 
 import os
+import pwd
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._system import files
 from .._system.errors import Failure, bad_argument
 from . import lock
-from .lease import RECEIPT, Lease, load, read_document, unwritable
+from .documents import read_receipt, unwritable
+from .lease import Lease, load
+from .record_types import Receipt
 
-# A release holds the lock until its services answer, and a large model takes minutes to load.
+# A pause holds the lock while requests drain, and a release while a job takes its grace.
 LOCK_TIMEOUT = 900.0
 
 
 class Unreadable(NamedTuple):
-    name: str  # the lease's, from its folder
-    id: str
+    folder: str
     failure: Failure
 
 
@@ -33,9 +36,12 @@ def host_name() -> str:
     return "".join(c if c.isalnum() or c in "-." else "_" for c in os.uname().nodename)
 
 
-def default_base(uid: int) -> str:
-    import pwd
+def name_and_id(lease_folder: str) -> tuple[str, str]:
+    name, _, lease_id = os.path.basename(lease_folder).rpartition(".")
+    return name, lease_id
 
+
+def default_base(uid: int) -> str:
     if uid == 0:
         return "/var/lib/gpulease"
     env = os.environ if uid == os.geteuid() else {}
@@ -53,12 +59,11 @@ class Store:
     def __init__(self, folder: str, owner: int | None = None) -> None:
         self.folder = folder
         self.owner = os.geteuid() if owner is None else owner
+        self._lock: int | None = None
 
     @classmethod
     def locate(cls, state_dir: str | None = None, owner: int | None = None) -> Store:
         """Each machine has its own subfolder, since hosts can share a home, and clones a machine id."""
-        import zlib
-
         if state_dir and not os.path.isabs(state_dir):
             raise bad_argument("state_dir", f"{state_dir!r} is not an absolute path (~ and $ are not expanded).")
         base = state_dir or default_base(os.geteuid() if owner is None else owner)
@@ -77,9 +82,6 @@ class Store:
         parent = os.path.join(self.folder, "leases")
         return [os.path.join(parent, name) for name in files.list_folder(parent)]
 
-    def folders_named(self, name: str) -> list[str]:
-        return [folder for folder in self.folders() if os.path.basename(folder).rpartition(".")[0] == name]
-
     def scan(self) -> tuple[list[Lease], list[Unreadable]]:
         leases, unreadable = [], []
         for folder in self.folders():
@@ -87,30 +89,61 @@ class Store:
                 if lease := load(folder, self.owner):
                     leases.append(lease)
             except Failure as failure:
-                name, _, lease_id = os.path.basename(folder).rpartition(".")
-                unreadable.append(Unreadable(name, lease_id, failure))
+                unreadable.append(Unreadable(folder, failure))
         return leases, unreadable
 
     def leases(self) -> list[Lease]:
         return self.scan()[0]
 
-    def receipt(self, folder: str) -> dict[str, Any] | None:
-        return read_document(os.path.join(folder, RECEIPT), self.owner)
+    def receipt(self, folder: str) -> Receipt | None:
+        return read_receipt(folder, self.owner)
+
+    def receipts(self) -> tuple[dict[str, Receipt], list[Unreadable]]:
+        """By folder."""
+        found, unreadable = {}, []
+        for folder in self.folders():
+            try:
+                if receipt := self.receipt(folder):
+                    found[folder] = receipt
+            except Failure as failure:
+                unreadable.append(Unreadable(folder, failure))
+        return found, unreadable
+
+    @property
+    def is_locked(self) -> bool:
+        return self._lock is not None
 
     @contextmanager
     def locked(self, timeout: float = LOCK_TIMEOUT) -> Iterator[None]:
         """Hold the account's lock. It is not re-entrant."""
-        try:
-            self._create()
-            descriptor = lock.take(os.path.join(self.folder, "lock"), timeout)
-        except OSError as error:
-            raise unwritable(self.folder, error) from error
-        if descriptor is None:
-            raise Failure("busy", f"Another gpulease call or keeper has held {self.folder}/lock for {timeout:g}s.")
+        self._take_lock(timeout)
         try:
             yield
         finally:
-            os.close(descriptor)
+            self._drop_lock()
+
+    @contextmanager
+    def unlocked(self) -> Iterator[None]:
+        """Inside `locked`: let others in during a long wait. Every lease must be read again afterwards."""
+        self._drop_lock()
+        try:
+            yield
+        finally:
+            self._take_lock(LOCK_TIMEOUT)
+
+    def _take_lock(self, timeout: float) -> None:
+        try:
+            self._create()
+            self._lock = lock.take(os.path.join(self.folder, "lock"), timeout)
+        except OSError as error:
+            raise unwritable(self.folder, error) from error
+        if self._lock is None:
+            raise Failure("busy", f"Another gpulease call or keeper has held {self.folder}/lock for {timeout:g}s.")
+
+    def _drop_lock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
 
     def _create(self) -> None:
         os.makedirs(os.path.dirname(self.folder), 0o700, exist_ok=True)
@@ -135,8 +168,6 @@ def _unsafe(folder: str) -> Failure:
 
 def visible_stores(state_dir: str | None) -> list[Store]:
     """This account's store and, for root, every other user's default one. Those are only ever read."""
-    import pwd
-
     stores = [Store.locate(state_dir)]
     if os.geteuid() == 0:
         for uid in sorted({account.pw_uid for account in pwd.getpwall()} - {0}):

@@ -3,13 +3,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from .._system import clock
 from .._system.quantities import show_duration, show_size
 from .._system.text import listed
 from . import daemons
-from .lease import Lease, Step
+from .lease import Lease
+from .record_types import JobState, Receipt, Restored
+from .step_types import HoldStep, JobStep
 
 _ENDINGS = {
     "max_time": "was stopped at its max_time",
@@ -20,41 +23,48 @@ _ENDINGS = {
 
 
 def lease_view(lease: Lease) -> dict[str, Any]:
-    expires = lease.data.get("expires") if lease.same_boot else None
+    record = lease.record
     return {
-        **{key: lease.data.get(key) for key in ("id", "name", "owner", "devices", "exclusive", "acquired_at")},
+        "id": lease.id,
+        "name": lease.name,
+        "owner": record["owner"],
+        "devices": lease.devices,
+        "exclusive": record["exclusive"],
+        "acquired_at": record["acquired_at"],
         "state": "closing" if lease.closing else "open",
-        "expires_at": None if expires is None else clock.stamp(expires),
+        "expires_at": clock.stamp_if_set(record["expires"]) if lease.same_boot else None,
         "keeper_running": daemons.running(lease.folder, "keeper"),
         "steps": [
-            {"kind": step["kind"], "name": step.get("label"), "state": step.get("state"), "error": step.get("error")}
-            for step in lease.steps()
+            {"kind": step["kind"], "name": step["label"], "state": step.get("state"), "error": step.get("error")}
+            for step in lease.steps
         ],
-        "warnings": lease.data.get("warnings", []),
-        "events": lease.data.get("events", []),
+        "warnings": record["warnings"],
+        "events": record["events"],
     }
 
 
-def job_line(job: dict[str, Any]) -> str:
-    took = show_duration(job["duration_seconds"]) if job.get("duration_seconds") is not None else None
+def job_line(job: JobState) -> str:
+    seconds = job["duration_seconds"]
     if job["running"]:
-        return f"Job {job['name']} is running{f', for {took} now' if took else ''}. Log: {job['log_path']}"
-    ending = _ENDINGS.get(job["stopped_by"]) or ("succeeded" if job["exit_code"] == 0 else "failed")
-    code = f" (exit code {job['exit_code']})" if job["exit_code"] is not None else ""
-    return f"Job {job['name']} {ending}{f' after {took}' if took else ''}{code}. Log: {job['log_path']}"
+        so_far = "" if seconds is None else f", for {show_duration(seconds)} now"
+        return f"Job {job['name']} is running{so_far}. Log: {job['log_path']}"
+    ending = _ENDINGS.get(job["stopped_by"] or "") or ("succeeded" if job["exit_code"] == 0 else "failed")
+    took = "" if seconds is None else f" after {show_duration(seconds)}"
+    code = "" if job["exit_code"] is None else f" (exit code {job['exit_code']})"
+    return f"Job {job['name']} {ending}{took}{code}. Log: {job['log_path']}"
 
 
-def restored_line(entry: dict[str, Any]) -> str:
+def restored_line(entry: Restored) -> str:
     freed = f", which freed {show_size(entry['held_bytes'])}" if entry.get("held_bytes") else ""
     if entry.get("left_to"):
         return f"Paused {entry['name']}{freed}. It stays paused for the lease {entry['left_to']}."
     back = "answers again" if entry.get("healthy") else "runs again"
-    return f"Paused {entry['name']}{freed}. It {back}, after {show_duration(entry['downtime_seconds'])}."
+    return f"Paused {entry['name']}{freed}. It {back}, after {show_duration(entry['downtime_seconds'] or 0)}."
 
 
-def receipt_lines(receipt: dict[str, Any]) -> list[str]:
+def receipt_lines(receipt: Receipt) -> list[str]:
     lines = [job_line(job) for job in receipt["jobs"][-1:]]
-    if receipt.get("peak_used_bytes") is not None:
+    if receipt["peak_used_bytes"] is not None:
         advice = f" Next time, ask for need: {receipt['suggested_need']}." if receipt.get("suggested_need") else ""
         lines.append(f"Peak memory in use: {show_size(receipt['peak_used_bytes'])}.{advice}")
     lines += [restored_line(entry) for entry in receipt["paused"]] or ["Nothing was paused."]
@@ -62,18 +72,18 @@ def receipt_lines(receipt: dict[str, Any]) -> list[str]:
     return [*lines, f"Lease {receipt['name']} on {listed(receipt['devices'])} ended: {receipt['released_because']}."]
 
 
-def staying_lines(name: str, pauses: list[Step], work: list[Step]) -> list[str]:
+def staying_lines(lease: Lease, work: list[JobStep | HoldStep]) -> list[str]:
     """For a lease that outlasts the run, because of its job or its hold."""
-    lines = [f"{step['label']} is still paused." for step in pauses]
-    whys = (f"its {step['kind']}" + _until(step.get("expires")) for step in work)
-    return [*lines, f"Lease {name} stays for {' and '.join(whys)}. Then the host gives everything back by itself."]
+    lines = [f"{step['label']} is still paused." for step in lease.pauses]
+    whys = []
+    for step in work:
+        until = clock.stamp_if_set(step["expires"]) if step["kind"] == "hold" else None
+        whys.append(f"its {step['kind']}, until {until}" if until else f"its {step['kind']}")
+    lines.append(f"Lease {lease.name} stays for {' and '.join(whys)}. Then the host gives everything back by itself.")
+    return lines
 
 
-def _until(moment: float | None) -> str:
-    return "" if moment is None else f", until {clock.stamp(moment)}"
-
-
-def usage_line(device: dict[str, Any]) -> str:
+def usage_line(device: Mapping[str, Any]) -> str:
     parts = [f"peak memory {show_size(device['peak_used_bytes'])}"] if device["peak_used_bytes"] is not None else []
     if device["mean_utilization_percent"] is not None:
         parts.append("mean utilisation {mean_utilization_percent:g}% (p95 {p95_utilization_percent}%)".format(**device))

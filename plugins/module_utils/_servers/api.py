@@ -12,13 +12,11 @@ from typing import Any
 
 from .._system import clock, files, http, processes
 from .._system.text import listed
+from .model import Model
 from .sockets import Listener
 
 # For a question. Loading and unloading are given their own time.
 ASK_TIMEOUT = 5.0
-
-# A loaded model: its `name`, and whatever loading it the same way takes.
-Model = dict[str, Any]
 
 
 class ServerError(Exception):
@@ -194,10 +192,10 @@ def rows(value: Any) -> list[Any]:
     return value or []
 
 
-def named(name: object, **settings: Any) -> Model:
+def named(name: object) -> Model:
     if not isinstance(name, str) or not 0 < len(name) < 1024:
         raise TypeError
-    return {"name": name, **settings}
+    return {"name": name}
 
 
 def quoted(name: str) -> str:

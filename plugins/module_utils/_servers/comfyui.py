@@ -3,7 +3,8 @@
 
 from __future__ import annotations
 
-from .api import Api, Model, named, rows
+from .api import Api, named, rows
+from .model import Model
 
 
 class Adapter(Api):

@@ -20,7 +20,7 @@ class Traffic:
 
     def __init__(self, api: Api, ask: bool = True) -> None:
         self.api = api
-        self.trouble: ServerError | None = None
+        self.error: ServerError | None = None
         self._ask = ask
 
     def connected(self) -> bool:
@@ -54,8 +54,8 @@ class Traffic:
             try:
                 with checked_answers():
                     said = self.api.busy()
-            except ServerError as trouble:
-                self.trouble = trouble
+            except ServerError as error:
+                self.error = error
             self._ask = said is not None
         return said
 

@@ -4,7 +4,8 @@
 from __future__ import annotations
 
 from .._system import clock
-from .api import Api, Model, ServerError, named, quoted, rows
+from .api import Api, ServerError, named, quoted, rows
+from .model import Model
 
 _MODEL_FROM = (
     *("-m", "--model", "-hf", "-hfr", "--hf-repo", "-mu", "--model-url", "-dr", "--docker-repo"),

@@ -6,7 +6,8 @@ from __future__ import annotations
 import json
 import re
 
-from .api import Api, Model, ServerError, named, quoted, rows
+from .api import Api, ServerError, named, quoted, rows
+from .model import Model
 
 
 class Adapter(Api):

@@ -3,7 +3,8 @@
 
 from __future__ import annotations
 
-from .api import Api, Model, named, rows
+from .api import Api, named, rows
+from .model import Model
 
 _SETTINGS = ("context_length", "eval_batch_size", "flash_attention", "num_experts", "offload_kv_cache_to_gpu")
 
@@ -20,11 +21,14 @@ class Adapter(Api):
         return "LM Studio cannot reload a model with all its settings, so it is only ever stopped"
 
     def models(self) -> list[Model]:
-        return [
-            named(row["key"], settings={name: config[name] for name in _SETTINGS if name in config})
-            for row in rows(self.get("/api/v1/models")["models"])
-            for config in [instance["config"] for instance in rows(row["loaded_instances"])][:1]
-        ]
+        loaded: list[Model] = []
+        for row in rows(self.get("/api/v1/models")["models"]):
+            if instances := rows(row["loaded_instances"]):
+                config = instances[0]["config"]
+                loaded.append(
+                    {**named(row["key"]), "settings": {key: config[key] for key in _SETTINGS if key in config}}
+                )
+        return loaded
 
     def load(self, model: Model, timeout: float) -> None:
         self.send("POST", "/api/v1/models/load", {"model": model["name"], **model["settings"]}, timeout=timeout)

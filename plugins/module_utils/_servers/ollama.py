@@ -5,8 +5,10 @@ from __future__ import annotations
 
 import re
 import time
+from datetime import datetime
 
-from .api import Api, Model, named, rows
+from .api import Api, named, rows
+from .model import Model
 
 _CENTURY = 100 * 365 * 86400
 
@@ -27,12 +29,12 @@ class Adapter(Api):
 
     def models(self) -> list[Model]:
         return [
-            named(
-                row["name"],
-                context=int(row.get("context_length") or 0),
-                keep_alive=seconds_left(row["expires_at"], time.time()),
-                device_bytes=int(row.get("size_vram") or 0),
-            )
+            {
+                **named(row["name"]),
+                "context": int(row.get("context_length") or 0),
+                "keep_alive": seconds_left(row["expires_at"], time.time()),
+                "device_bytes": int(row.get("size_vram") or 0),
+            }
             for row in rows(self.get("/api/ps")["models"])
         ]
 
@@ -42,7 +44,10 @@ class Adapter(Api):
         self.await_gone(models, timeout)
 
     def load(self, model: Model, timeout: float) -> None:
-        body = {"model": model["name"], "options": {"num_ctx": model["context"]} if model["context"] else {}}
+        body: dict[str, object] = {
+            "model": model["name"],
+            "options": {"num_ctx": model["context"]} if model["context"] else {},
+        }
         if model["keep_alive"] is not None:
             body["keep_alive"] = model["keep_alive"]
         if self.send("POST", "/api/generate", {**body, "stream": False}, timeout=timeout, also=[400]).status == 400:
@@ -58,7 +63,5 @@ class Adapter(Api):
 
 def seconds_left(expires_at: str, now: float) -> int | None:
     """As a keep_alive: -1 is for ever. None, the server's default, if a running request has outlasted it."""
-    from datetime import datetime
-
     left = datetime.fromisoformat(re.sub(r"\.\d+", "", expires_at).replace("Z", "+00:00")).timestamp() - now
     return -1 if left > _CENTURY else int(left) + 1 if left > 0 else None

@@ -5,25 +5,33 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._system import processes
 from .._system.files import read_text
 from .._system.http import Address
-from . import sockets
+from . import comfyui, koboldcpp, llama_server, llama_swap, lmstudio, ollama, sglang, sockets, tgi, vllm
 from .api import Api
 from .sockets import Listener
 
-if TYPE_CHECKING:  # named so that Ansible ships them; `adapter` compiles only the one that it needs
-    from . import comfyui, koboldcpp, llama_server, llama_swap, lmstudio, ollama, sglang, tgi, vllm  # noqa: F401
+ADAPTERS: dict[str, type[Api]] = {
+    "comfyui": comfyui.Adapter,
+    "koboldcpp": koboldcpp.Adapter,
+    "llama-server": llama_server.Adapter,
+    "llama-swap": llama_swap.Adapter,
+    "lmstudio": lmstudio.Adapter,
+    "ollama": ollama.Adapter,
+    "sglang": sglang.Adapter,
+    "tgi": tgi.Adapter,
+    "vllm": vllm.Adapter,
+}
 
 
 def adapter(kind: str | None, pid: int, key: str | None = None) -> Api:
     """Not yet connected. With no kind, it is any process."""
     if kind is None:
         return Api(pid, key)
-    api: Api = __import__(f"{__package__}.{kind.replace('-', '_')}", fromlist=["Adapter"]).Adapter(pid, key)
-    return api
+    return ADAPTERS[kind](pid, key)
 
 
 def connect(api: Api, family: Iterable[int], container: dict[str, Any] | None = None) -> Api:

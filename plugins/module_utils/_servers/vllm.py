@@ -4,7 +4,8 @@
 from __future__ import annotations
 
 from .._system import clock
-from .api import Api, Model, ServerError, named
+from .api import Api, ServerError, named
+from .model import Model
 
 
 class Adapter(Api):

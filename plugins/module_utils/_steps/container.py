@@ -5,10 +5,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._record.lease import Lease, Step
+from .._record.lease import Lease
+from .._record.record_types import Return
+from .._record.step_types import ContainerRef, ContainerStep
 from .._system import clock, processes
 from .._system.engines import Engine
 from .._system.errors import Failure
+from . import serving
 
 Inspected = dict[str, Any]
 
@@ -17,7 +20,7 @@ def inspect(engine: Engine, name: str) -> Inspected | None:
     return next(({**facts, "rootless": engine.uid is not None} for facts in engine.inspect(name)), None)
 
 
-def reference(engine: Engine, facts: Inspected) -> dict[str, Any]:
+def reference(engine: Engine, facts: Inspected) -> ContainerRef:
     """What a step keeps of a container."""
     return {
         "engine": engine.name,
@@ -34,12 +37,12 @@ def members(facts: Inspected | None) -> set[int]:
     return processes.descendants([pid], processes.table()) if pid else set()
 
 
-def current(known: dict[str, Any]) -> Inspected | None:
+def current(known: ContainerRef) -> Inspected | None:
     """That container, or the one that its owner has put in its place."""
     return inspect(_engine(known), known["id"]) or inspect(_engine(known), known["name"])
 
 
-def successor(known: dict[str, Any]) -> Inspected | None:
+def successor(known: ContainerRef) -> Inspected | None:
     """A unit makes a new container at each start, and need not name it."""
     engine = _engine(known)
     named = inspect(engine, known["name"])
@@ -48,25 +51,27 @@ def successor(known: dict[str, Any]) -> Inspected | None:
     return next((inspect(engine, newest) for newest in engine.containers(f"ancestor={known['image']}")), None)
 
 
-def stop(step: Step) -> None:
-    known = step["container"]
+def stop(step: ContainerStep) -> None:
+    known = _reference(step)
     output = _engine(known).stop([known["id"]], step["grace"])
-    targets = [processes.Identity.load(stored) for stored in step["processes"]]
+    targets = serving.identities(step)
     if not clock.wait_for(lambda: not any(map(processes.alive, targets)), processes.KILL_WAIT if output.ok else 0):
         raise Failure("blocked", f"{known['engine']} did not stop {known['name']}: {output.complaint}")
 
 
-def undo(lease: Lease, step: Step) -> dict[str, Any]:
-    known, engine = step["container"], _engine(step["container"])
-    facts = current(known)
+def finish_pause(lease: Lease, step: ContainerStep) -> None:
+    facts = current(_reference(step))
+    if facts and facts["State"]["StartedAt"] == _reference(step)["started_at"] and lease.same_boot:
+        stop(step)
+
+
+def bring_back(lease: Lease, step: ContainerStep) -> Return:
+    known = _reference(step)
+    engine, facts = _engine(known), current(known)
     if facts is None:
         raise Failure("restore_failed", f"The container has been removed from {engine.name}.")
-    container_id = facts["Id"]
-    if step["state"] == "stopping" and facts["State"]["StartedAt"] == known["started_at"] and lease.same_boot:
-        stop(step)
-    began = clock.now()
+    container_id, began = facts["Id"], clock.now()
     output = engine.run("start", "--", container_id, timeout=step["health_timeout"])
-    from . import serving  # only now: the start comes first
 
     def started() -> Inspected:
         now = inspect(engine, container_id)
@@ -83,8 +88,13 @@ def undo(lease: Lease, step: Step) -> dict[str, Any]:
             seen = started()
         return serving.ServiceProcesses(members(seen), seen)
 
-    return serving.bring_back(lease, step, look, began)
+    return serving.await_return(lease, step, look, began)
 
 
-def _engine(known: dict[str, Any]) -> Engine:
+def _reference(step: ContainerStep) -> ContainerRef:
+    assert step["container"]  # only other kinds of step can be without one
+    return step["container"]
+
+
+def _engine(known: ContainerRef) -> Engine:
     return Engine(known["engine"], known["uid"])

@@ -169,7 +169,7 @@ def open_library(vendor: str) -> ctypes.CDLL | None:
 
 def library_path(vendor: str) -> list[str]:
     """The vendor's usual folders, if the library is in one of them."""
-    import glob
+    import glob  # here, since it brings re with it, and few workers need it in their memory
 
     kind = RUNTIMES[vendor]
     packages = os.path.dirname(os.path.dirname(sys.executable)) + "/lib/python3*/*-packages"

@@ -8,8 +8,8 @@ import re
 import resource
 import signal
 import stat
-from typing import Any
 
+from .._record.step_types import ProcessLaunch
 from .._servers import sockets
 from .._servers.recognise import PYTHON
 from .._system import files, processes
@@ -29,7 +29,7 @@ def raw(text: str) -> str:
     return os.fsencode(text).decode("latin-1")
 
 
-def read(pid: int) -> dict[str, Any]:
+def read(pid: int) -> ProcessLaunch:
     """Raises a Failure, which completes 'it is left because', if it could not be started the same way again."""
     status, argv, environment = processes.status(pid), processes.argv(pid), processes.environment(pid)
     folder, program = files.read_link(f"/proc/{pid}/cwd"), files.read_link(f"/proc/{pid}/exe")

@@ -4,16 +4,17 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
 
-from .._record.lease import Lease, Step
+from .._record.lease import Lease
+from .._record.record_types import Return
+from .._record.step_types import ModelsStep
 from .._servers import reach
 from .._servers.api import Api, ServerError, checked_answers
 from .._servers.drain import Traffic
 from .._servers.sockets import in_our_network
 from .._system import clock, processes
 from .._system.errors import Failure
-from . import serving
+from . import container, serving
 
 # For a unit or an engine to bring back a server that has ended by itself.
 _RESTART_SECONDS = 15.0
@@ -21,29 +22,23 @@ _RESTART_SECONDS = 15.0
 _TEND_SECONDS = 20.0
 
 
-def locate(step: Step) -> tuple[Api | None, bool]:
+def locate(step: ModelsStep) -> tuple[Api | None, bool]:
     """The step's server as it runs now, and whether it is still the same process."""
     memo = step["servers"][0]
-    who = processes.Identity.load(memo["identity"])
-    same, inspected = processes.alive(who), None
+    who = processes.Identity.load(memo["identity"]) if memo["identity"] else None
+    inspected = container.current(step["container"]) if step["container"] else None
+    if who and processes.alive(who):
+        return serving.connected(reach.adapter(memo["kind"], who.pid, memo["key"]), inspected), True
     if step["container"]:
-        from . import container
-
-        inspected = container.current(step["container"])
-    if same:
-        found = [reach.adapter(memo["kind"], who.pid, memo["key"])]
-    elif step["container"]:
         found = serving.find(memo, container.members(inspected))
     else:
         theirs = (pid for pid in processes.pids() if processes.uid(pid) == step["server_uid"])
         found = [api for api in serving.find(memo, theirs) if in_our_network(api.pid)]
-    return (serving.connected(found[0], inspected) if found else None), same
+    return (serving.connected(found[0], inspected) if found else None), False
 
 
-def tend(lease: Lease, step: Step) -> None:
+def tend(lease: Lease, step: ModelsStep) -> None:
     """Unload what a client has loaded again, once its request is answered or has had its time."""
-    if not step["reloads"]:
-        return
     with suppress(ServerError, Failure), checked_answers():
         api, _same = locate(step)
         loaded = api.models() if api else None
@@ -59,7 +54,22 @@ def tend(lease: Lease, step: Step) -> None:
             api.unload(loaded, step["unified"], _TEND_SECONDS)
 
 
-def undo(lease: Lease, step: Step) -> dict[str, Any]:
+def finish_pause(lease: Lease, step: ModelsStep) -> None:
+    """An unload that is still under way would undo our load. The step stays `stopping` if the server never took it."""
+    api, same = locate(step)
+    if api is None or not same:
+        return
+    try:
+        with checked_answers():
+            if loaded := api.models():
+                api.unload(loaded, step["unified"], step["drain_timeout"] + step["grace"])
+    except ServerError as error:
+        if error.refused:
+            return
+    lease.mark_paused(step)
+
+
+def bring_back(lease: Lease, step: ModelsStep) -> Return:
     memo, began = step["servers"][0], clock.now()
     api, same = locate(step)
     if api is None and step["managed"]:
@@ -68,36 +78,21 @@ def undo(lease: Lease, step: Step) -> dict[str, Any]:
         lease.note(f"{step['label']} ended during the lease, so its models were not loaded again.")
         return {"healthy": False}
     if not same:
-        return serving.bring_back(lease, step, lambda: _sight(step), began)
+        return serving.await_return(lease, step, lambda: _processes(step), began)
+    models = memo["models"] or []
     try:
         with checked_answers():
-            if step["state"] == "paused" or _finish_unloading(lease, step, api):
-                api.resume(memo["models"], step["unified"], step["health_timeout"])
+            if step["state"] == "paused":
+                api.resume(models, step["unified"], step["health_timeout"])
             if memo["answered"]:
                 serving.check_health(api, memo)
-    except ServerError as trouble:
-        raise Failure("restore_failed", f"Its models are not back: it {trouble}.") from None
-    return {"models": [model["name"] for model in memo["models"]]}
+    except ServerError as error:
+        raise Failure("restore_failed", f"Its models are not back: it {error}.") from None
+    return {"healthy": True, "models": [model["name"] for model in models]}
 
 
-def _finish_unloading(lease: Lease, step: Step, api: Api) -> bool:
-    """An unload that is still under way would undo our load. False if the server never took it."""
-    try:
-        with checked_answers():
-            if loaded := api.models():
-                api.unload(loaded, step["unified"], step["drain_timeout"] + step["grace"])
-    except ServerError as trouble:
-        if trouble.refused:
-            return False
-    step["state"] = "paused"
-    lease.save_if_possible()
-    return True
-
-
-def _sight(step: Step) -> serving.ServiceProcesses:
+def _processes(step: ModelsStep) -> serving.ServiceProcesses:
     api, _same = locate(step)
     if api is None:
         raise Failure("restore_failed", "It was started again during the lease, and has exited since.")
-    from . import container
-
     return serving.ServiceProcesses({api.pid}, container.current(step["container"]) if step["container"] else None)

@@ -5,163 +5,152 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any
+from typing import cast
 
-from .._record import daemons
-from .._record.lease import Lease, Step, unwritable
+from .._record import daemons, launcher, recordings, work
+from .._record.documents import unwritable
+from .._record.lease import Lease
+from .._record.record_types import Event, Recorded
+from .._record.step_types import RecorderSettings, RecorderStep
 from .._record.store import host_name
 from .._system import clock, files, processes
 from .._system.errors import Failure
+from .._system.isolation import isolated
+from .._usage import summary
 
-INTERVAL = 1.0
 MAX_BYTES = 16 << 20
-# Begins the name of a lease that exists only to record.
-OWN_LEASE = "gpu_monitor."
 _STOP_WAIT = 0.3
 _SAMPLE_WAIT = 2.0
 _SUMMARY_TIMEOUT = 10.0  # under the lock; a file of MAX_BYTES takes about a second
 
 
-def daemon_of(step: Step) -> str:
-    return f"recorder-{step['id']}"
+def start_for_borrow(lease: Lease, code_folder: str) -> None:
+    settings: RecorderSettings = {
+        "devices": lease.devices,
+        "interval": 1.0,
+        "max_bytes": MAX_BYTES,
+        "dest": None,
+        "dmon_name": None,
+    }
+    start(lease, code_folder, settings, borrow=True, ttl=None)
 
 
 def start(
-    lease: Lease,
-    code_folder: str,
-    device_ids: list[str],
-    *,
-    borrow: bool = True,
-    interval: float = INTERVAL,
-    ttl: float | None = None,
-    dest: str | None = None,
-    dmon_name: str | None = None,
-    max_bytes: int = MAX_BYTES,
-) -> Step:
-    """Write the step and launch its daemon, without waiting for it. The caller must import `_keeper.recorder`."""
+    lease: Lease, code_folder: str, settings: RecorderSettings, *, borrow: bool, ttl: float | None
+) -> RecorderStep:
+    """Write the step and launch its daemon, without waiting for it."""
     run = os.urandom(4).hex()
     name = f"gpu_usage_{host_name()}_{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}_{run}.csv"
-    # A dmon file has no memory or power, so the figures come from a CSV that stays with the lease.
-    usage_path = os.path.join(dest if dest and not dmon_name else lease.folder, name)
-    step = {
+    folder = settings["dest"] or lease.folder
+    path = usage_path = os.path.join(folder, name)
+    if settings["dmon_name"]:  # it has no memory or power, so the figures come from a CSV that stays with the lease
+        path, usage_path = os.path.join(folder, settings["dmon_name"]), lease.path(name)
+    step: RecorderStep = {
         "kind": "recorder",
         "id": run,
         "label": "the usage recorder",
         "borrow": borrow,
-        "devices": device_ids,
-        "interval": interval,
-        "max_bytes": max_bytes,
-        "dest": dest,
-        "dmon_name": dmon_name,
-        "path": os.path.join(dest or lease.folder, dmon_name) if dmon_name else usage_path,
+        "devices": settings["devices"],
+        "interval": settings["interval"],
+        "max_bytes": settings["max_bytes"],
+        "dest": settings["dest"],
+        "dmon_name": settings["dmon_name"],
+        "path": path,
         "usage_path": usage_path,
         "started": clock.now(),
         "started_time": round(time.time(), 3),
         "ttl": ttl,
-        "expires": None if ttl is None else clock.now() + ttl,
+        "expires": clock.after(ttl),
     }
-    try:  # unlike the step, this stays, and tells later calls where the run's data is
-        files.write_slot(lease.path(f"{daemon_of(step)}.json"), {**step, "devices": None}, sync=True)
+    try:
+        files.write_slot(recordings.path(lease.folder, run), {**step, "devices": None}, sync=True)
     except OSError as error:
         raise unwritable(lease.folder, error) from error
     lease.add(step)
     try:
-        daemons.launch(lease, f"gpulease-recorder-{run}", daemons.command(lease, code_folder, "recorder", run))
+        launcher.launch(lease, f"gpulease-recorder-{run}", launcher.command(lease, code_folder, "recorder", run))
     except Failure:
         lease.drop(step)
         raise
     return step
 
 
-def status(folder: str, step: Step) -> dict[str, Any]:
-    """The step as it began; then `sampled` once a sample is on disk, and the daemon's `error` while it has one."""
-    return files.read_slot(os.path.join(folder, f"{daemon_of(step)}.json"))
+def set_ttl(lease: Lease, step: RecorderStep, ttl: float | None) -> None:
+    step["ttl"], step["expires"] = ttl, clock.after(ttl)
+    lease.save()
+    daemons.poke(lease.folder, work.daemon_of(step))
 
 
-def runs(folder: str) -> list[Step]:
-    """The status of every recorder that has sampled in this lease, open or finished."""
-    names = (name for name in files.list_folder(folder) if name.startswith("recorder-") and name.endswith(".json"))
-    return [run for name in names if (run := files.read_slot(os.path.join(folder, name))).get("sampled")]
-
-
-def first_sample(lease: Lease, step: Step) -> None:
+def first_sample(lease: Lease, step: RecorderStep) -> None:
     """Wait until it is on disk."""
-    seen = False
+    has_run = False
 
     def settled() -> bool:
-        nonlocal seen
-        running = daemons.running(lease.folder, daemon_of(step))
-        now = status(lease.folder, step)
-        seen |= running
-        return bool(now.get("sampled") or now.get("error") or (seen and not running))
+        nonlocal has_run
+        running = work.daemon_runs(lease, step)
+        status = recordings.status(lease.folder, step["id"])
+        has_run |= running
+        return bool(status.get("sampled") or status.get("error") or (has_run and not running))
 
     clock.wait_for(settled, daemons.START_TIMEOUT, slowest=0.02)
-    now = status(lease.folder, step)
-    if not now.get("sampled"):
-        problem = now.get("error") or "no sample arrived. The driver may hang: try gpu_info."
+    status = recordings.status(lease.folder, step["id"])
+    if not status.get("sampled"):
+        problem = status.get("error") or "no sample arrived. The driver may hang: try gpu_info."
         raise Failure("recorder_failed", f"The recorder did not start: {problem}")
 
 
 def sample_now(lease: Lease) -> None:
     """Have a borrow's recorder note the present level, which what comes next is measured against. Never fails."""
-    for step in lease.steps("recorder"):
-        if step["borrow"] and view(lease, step)["running"] and not status(lease.folder, step).get("error"):
+    for step in lease.recorders:
+        failing = recordings.status(lease.folder, step["id"]).get("error")
+        if step["borrow"] and work.is_alive(lease, step) and not failing:
             _await_sample(lease, step, _SAMPLE_WAIT)
 
 
-def _await_sample(lease: Lease, step: Step, timeout: float) -> None:
+def _await_sample(lease: Lease, step: RecorderStep, timeout: float) -> None:
     def size() -> int:
+        if not recordings.status(lease.folder, step["id"]).get("sampled"):
+            return 0
         try:
-            return os.path.getsize(step["usage_path"]) if status(lease.folder, step).get("sampled") else 0
+            return os.path.getsize(step["usage_path"])
         except OSError:
             return 0
 
     before = size()
-    lease.poke(daemon_of(step))
+    daemons.poke(lease.folder, work.daemon_of(step))
     clock.wait_for(lambda: size() != before, timeout, slowest=0.01)
 
 
-def figures(run: Step, events: list[dict[str, Any]], timeout: float) -> dict[str, Any]:
-    """The run's `usage` and `suggested_need`. It is read in a child, since a shared folder can hang."""
-    from .._system.isolation import isolated
-
-    def summarise() -> dict[str, Any]:
-        from .._usage import summary
-
-        return dict(summary.of_file(run["usage_path"], events if run["borrow"] else None))
-
-    what = f"Reading {run['usage_path']}"
-    return dict(isolated(summarise, timeout=timeout, reason="usage_unreadable", what=what))
+def figures(usage_path: str, events: list[Event] | None, timeout: float) -> Recorded:
+    """With a borrow's `events`, those of its jobs. The file is read in a child, since a shared folder can hang."""
+    what = f"Reading {usage_path}"
+    found = isolated(lambda: summary.of_file(usage_path, events), timeout=timeout, reason="usage_unreadable", what=what)
+    return cast(Recorded, {**found, "usage_path": usage_path})
 
 
-def undo(lease: Lease, step: Step) -> dict[str, Any]:
+def undo(lease: Lease, step: RecorderStep) -> None:
     """Never fails: a recorder that is stuck in the driver holds nothing, and ends when the driver answers."""
-    if step["borrow"] and lease.data["restored"] and daemons.running(lease.folder, daemon_of(step)):
-        _await_sample(lease, step, _STOP_WAIT)  # so that the chart ends with the servers back
-    step["stopping"] = True
-    lease.save_if_possible()
-    lease.poke(daemon_of(step))
-    if who := daemons.identity(lease.folder, daemon_of(step)):
-        processes.terminate([who], _STOP_WAIT, _STOP_WAIT)
-    if not step["borrow"] and any(run["borrow"] for run in runs(lease.folder)):
-        return dict(lease.data.get("recorded", {}))  # the receipt is about the borrow
-    facts: dict[str, Any] = {"usage": [], "usage_path": None, "suggested_need": None}
-    last = status(lease.folder, step)
-    if last.get("error"):
-        lease.note(f"The usage recorder missed samples: {last['error']}")
-    if last.get("sampled"):
+    daemons.poke(lease.folder, work.daemon_of(step))
+    if daemon := daemons.identity(lease.folder, work.daemon_of(step)):
+        processes.terminate([daemon], _STOP_WAIT, _STOP_WAIT)
+    if not step["borrow"] and any(other["borrow"] for other in recordings.sampled(lease.folder)):
+        lease.drop(step)  # the receipt is about the borrow
+        return
+    recorded: Recorded = {}
+    status = recordings.status(lease.folder, step["id"])
+    if status.get("error"):
+        lease.note(f"The usage recorder missed samples: {status['error']}")
+    if status.get("sampled"):
+        events = lease.record["events"] if step["borrow"] else None
         try:
-            facts.update(figures(step, lease.data["events"], _SUMMARY_TIMEOUT), usage_path=step["usage_path"])
+            recorded = figures(step["usage_path"], events, _SUMMARY_TIMEOUT)
         except (Failure, OSError) as error:
             lease.note(f"The usage is unknown. {error}")
-    return facts
+    lease.recording_ended(step, recorded)
 
 
-def view(lease: Lease, step: Step) -> dict[str, Any]:
-    now = status(lease.folder, step)
-    starting = not now.get("sampled") and not now.get("error") and clock.now() < step["started"] + daemons.START_TIMEOUT
-    return {
-        "running": lease.same_boot and (daemons.running(lease.folder, daemon_of(step)) or starting),
-        "expires_at": None if step["expires"] is None else clock.stamp(step["expires"]),
-        "problem": now.get("error"),
-    }
+def last_sample(lease: Lease) -> None:
+    """Before the undo, so that a borrow's chart ends with the servers back."""
+    for step in lease.recorders:
+        if step["borrow"] and lease.record["restored"] and work.daemon_runs(lease, step):
+            _await_sample(lease, step, _STOP_WAIT)

@@ -3,12 +3,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import fcntl
 import json
 import os
 import resource
 import signal
+import socket
 import stat
 import sys
 from contextlib import suppress
@@ -74,8 +76,6 @@ def _become(launch: dict[str, Any]) -> None:
     with suppress(OSError):
         os.sched_setaffinity(0, launch["processors"])
     if launch["no_new_privileges"]:
-        import ctypes
-
         ctypes.CDLL(None).prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     if os.geteuid() == 0:
         if sorted(os.getgroups()) != launch["groups"]:
@@ -100,8 +100,6 @@ def _become(launch: dict[str, Any]) -> None:
 
 def _remove_if_stale(path: bytes) -> None:
     """llama-server leaves its Unix socket behind, and then cannot bind it."""
-    import socket
-
     with suppress(OSError), socket.socket(socket.AF_UNIX) as client:
         client.settimeout(1)
         if stat.S_ISSOCK(os.lstat(path).st_mode) and client.connect_ex(path) == errno.ECONNREFUSED:

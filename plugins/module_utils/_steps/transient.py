@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._record.lease import Lease
+from .._record.step_types import UnitRecipe
 from .._system import commands
 from .._system.errors import Failure
 from .._system.systemd import Manager
@@ -18,7 +19,7 @@ from .._system.systemd import Manager
 _STEERING = r"LD_\w+|XDG_RUNTIME_DIR|DBUS_\w+|SYSTEMD_\w+"
 
 
-def recipe(manager: Manager, unit: str, fragment: str) -> dict[str, Any]:
+def recipe(manager: Manager, unit: str, fragment: str) -> UnitRecipe:
     """Commands and variables come over the bus, since each release of systemd quotes them differently in the file."""
     text = _read(fragment, manager.uid or 0)
     lines = [line.partition("=") for line in text.split("\n") if re.match(r"\w+=.", line)]
@@ -44,7 +45,7 @@ def recipe(manager: Manager, unit: str, fragment: str) -> dict[str, Any]:
     }
 
 
-def recreate(lease: Lease, manager: Manager, unit: str, made_from: dict[str, Any]) -> None:
+def recreate(lease: Lease, manager: Manager, unit: str, made_from: UnitRecipe) -> None:
     settings, by_name = list(made_from["settings"]), True
     while True:
         output = _run(manager, unit, {**made_from, "settings": settings}, by_name)
@@ -61,7 +62,7 @@ def recreate(lease: Lease, manager: Manager, unit: str, made_from: dict[str, Any
             raise Failure("restore_failed", f"Cannot make {unit} again: {output.complaint}")
 
 
-def _run(manager: Manager, unit: str, made_from: dict[str, Any], by_name: bool) -> commands.Output:
+def _run(manager: Manager, unit: str, made_from: UnitRecipe, by_name: bool) -> commands.Output:
     environment = made_from["environment"]
     # By name, systemd-run takes each value from its own environment, which keeps secrets out of its arguments.
     hidden = {name: value for name, value in environment.items() if by_name and not re.fullmatch(_STEERING, name)}

@@ -7,12 +7,14 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from .._record.lease import Lease, Step
+from .._record.lease import Lease
+from .._record.record_types import Return
+from .._record.step_types import UnitStep
 from .._system import clock, files, processes
 from .._system.errors import Failure
 from .._system.systemd import Manager, lingers
 from .._system.text import listed
-from . import unit_graph
+from . import container, serving, transient, unit_graph
 
 _DOWN = ("inactive", "failed")
 _LONGEST_STOP = 600.0
@@ -20,7 +22,7 @@ _LONGEST_STOP = 600.0
 _MOST_RESTARTS = 2
 
 
-def stop(step: Step) -> None:
+def stop(step: UnitStep) -> None:
     manager, names = Manager(step["uid"]), [*step["triggers"], *step["units"]]
     # An LLM server can sit on TERM, and has nothing to save. Any other unit gets the time that it asks for.
     impatient = bool(step["servers"]) and all(memo["kind"] for memo in step["servers"])
@@ -30,40 +32,39 @@ def stop(step: Step) -> None:
         output = manager.systemctl("stop", "--", *names, timeout=_LONGEST_STOP)
     if not output.ok and (left := [f["Id"] for f in unit_graph.show(manager, names) if f["ActiveState"] not in _DOWN]):
         raise Failure("blocked", f"systemd did not stop {listed(left)}: {output.complaint}")
-    survivors = [who for who in map(processes.Identity.load, step["processes"]) if processes.alive(who)]
+    survivors = [who for who in serving.identities(step) if processes.alive(who)]
     if survivors and not step["container"]:  # KillMode=process leaves the workers
         survivors = processes.terminate(survivors, step["grace"])
     if not clock.wait_for(lambda: not any(map(processes.alive, survivors)), processes.KILL_WAIT):
         raise Failure("unkillable", f"{step['unit']} has stopped, but pid {survivors[0].pid} still runs.")
 
 
-def undo(lease: Lease, step: Step) -> dict[str, Any]:
-    manager, began = Manager(step["uid"]), clock.now()
-    if _logged_out(step["uid"]):
-        lease.note(f"{step['label']} was not started: its user has logged out, which would have ended it too.")
-        return {"healthy": False}
-    if step["state"] == "stopping" and lease.same_boot:
-        (now,) = unit_graph.show(manager, [step["unit"]])
+def finish_pause(lease: Lease, step: UnitStep) -> None:
+    if lease.same_boot and not _logged_out(step["uid"]):
+        (now,) = unit_graph.show(Manager(step["uid"]), [step["unit"]])
         if now["InvocationID"] == step["invocation"] or not unit_graph.running(now):
             with suppress(Failure):  # what cannot be stopped must still get its dependants back
                 stop(step)
-        began = clock.now()
-    complaint = _start(lease, step, step["triggers"], []) if step["triggers"] else None
-    complaint = (_start(lease, step, step["units"], step["only_with"] or []) if step["units"] else None) or complaint
-    from . import serving  # only now: the start comes first
 
-    watcher = _Watcher(step, complaint)
-    facts = serving.bring_back(lease, step, lambda: serving.ServiceProcesses(*watcher.look()), began)
+
+def bring_back(lease: Lease, step: UnitStep) -> Return:
+    if _logged_out(step["uid"]):
+        lease.note(f"{step['label']} was not started: its user has logged out, which would have ended it too.")
+        return {"healthy": False}
+    began, complaint = clock.now(), None
+    if step["triggers"]:
+        complaint = _start(lease, step, step["triggers"], [])
+    if step["units"]:
+        complaint = _start(lease, step, step["units"], step["only_with"] or []) or complaint
+    seen = serving.await_return(lease, step, _Watcher(step, complaint).look, began)
     _verify(lease, step, complaint)
-    return facts
+    return seen
 
 
-def _start(lease: Lease, step: Step, names: list[str], needs: list[str]) -> str | None:
+def _start(lease: Lease, step: UnitStep, names: list[str], needs: list[str]) -> str | None:
     """Returns systemd's complaint, if it had one. Starting what runs already does nothing."""
     manager = Manager(step["uid"])
     if any(name in step["transient"] for name in names):
-        from . import transient
-
         for facts in unit_graph.show(manager, names):
             if facts["LoadState"] == "not-found" and facts["Id"] in step["transient"]:
                 transient.recreate(lease, manager, facts["Id"], step["transient"][facts["Id"]])
@@ -71,12 +72,13 @@ def _start(lease: Lease, step: Step, names: list[str], needs: list[str]) -> str 
     arguments = ["start", *alone, "--", *needs, *names]
     output = manager.systemctl(*arguments, timeout=step["health_timeout"])
     if output.code:  # a few borrows in a row can reach the unit's start limit
+        serving.require_owed(lease, step)
         manager.systemctl("reset-failed", "--", *names)
         output = manager.systemctl(*arguments, timeout=step["health_timeout"])
     return None if output.ok else output.complaint
 
 
-def _verify(lease: Lease, step: Step, complaint: str | None) -> None:
+def _verify(lease: Lease, step: UnitStep, complaint: str | None) -> None:
     names = [name for name in (*step["triggers"], *step["units"]) if name != step["unit"] or not step["servers"]]
     for facts in unit_graph.show(Manager(step["uid"]), names):
         if unit_graph.running(facts) or (facts["Type"], facts["ActiveState"]) == ("oneshot", "inactive"):
@@ -93,10 +95,19 @@ def _logged_out(uid: int | None) -> bool:
     return Manager().show(f"user@{uid}.service", "ActiveState")["ActiveState"] in _DOWN
 
 
+def _in_control_group(group: str) -> set[int]:
+    found = set()
+    for pid in processes.pids():
+        text = files.read_bytes(f"/proc/{pid}/cgroup") or b""
+        if f":{group}\n".encode() in text or f":{group}/".encode() in text:
+            found.add(pid)
+    return found
+
+
 class _Watcher:
     """The unit's processes while it starts. systemd is asked again only now and then, or when the main one ends."""
 
-    def __init__(self, step: Step, complaint: str | None) -> None:
+    def __init__(self, step: UnitStep, complaint: str | None) -> None:
         self.step, self.complaint = step, complaint
         self.facts: dict[str, str] = {}
         self.container: dict[str, Any] | None = None
@@ -104,17 +115,15 @@ class _Watcher:
         self.asked = 0.0
         self.first_restart: int | None = None
 
-    def look(self) -> tuple[set[int], dict[str, Any] | None]:
+    def look(self) -> serving.ServiceProcesses:
         if clock.now() > self.asked + 0.5 or (self.main and not processes.alive(self.main)):
             self._ask()
         if self.step["container"]:
-            from . import container
-
-            return container.members(self.container), self.container
-        group = f":{self.facts['ControlGroup']}".encode()
-        cgroups = ((pid, files.read_bytes(f"/proc/{pid}/cgroup") or b"") for pid in processes.pids())
-        pids = {pid for pid, text in cgroups if group + b"\n" in text or group + b"/" in text}
-        return (pids if self.facts["ControlGroup"] else set()) | ({self.main.pid} if self.main else set()), None
+            return serving.ServiceProcesses(container.members(self.container), self.container)
+        pids = _in_control_group(self.facts["ControlGroup"]) if self.facts["ControlGroup"] else set()
+        if self.main:
+            pids.add(self.main.pid)
+        return serving.ServiceProcesses(pids)
 
     def _ask(self) -> None:
         (self.facts,) = unit_graph.show(Manager(self.step["uid"]), [self.step["unit"]])
@@ -128,6 +137,4 @@ class _Watcher:
             advice = self.complaint or f"See: journalctl {scope}-u {self.step['unit']}"
             raise Failure("restore_failed", f"It {what}. {advice}")
         if self.step["container"]:
-            from . import container
-
             self.container = container.successor(self.step["container"])

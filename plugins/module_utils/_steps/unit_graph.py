@@ -6,7 +6,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
 
 from .._system.systemd import Manager
 
@@ -52,8 +52,17 @@ def command(facts: Facts) -> list[str]:
     return match[1].split() if match else []
 
 
-def describe(manager: Manager, root: Facts) -> dict[str, Any]:
-    """The fields of a unit's step. With `refusal`, it could not be stopped or not be brought back."""
+class Stop(NamedTuple):
+    """What a stop of one unit involves."""
+
+    units: list[str]  # it and its dependants, as far as they run
+    triggers: list[str]
+    only_with: list[str] | None  # the requirements to start them with, where the others must stay down
+    transient: dict[str, str]  # the file of each unit that vanishes when it stops
+    refusal: str | None  # why it could not be stopped, or not be brought back
+
+
+def describe(manager: Manager, root: Facts) -> Stop:
     known = {root["Id"]: root}
 
     def fetch(names: Iterable[str]) -> list[Facts]:
@@ -86,16 +95,8 @@ def describe(manager: Manager, root: Facts) -> dict[str, Any]:
         needed = fetch(name for facts in stopped.values() for name in related(facts, *_NEEDS))
         needs = [facts["Id"] for facts in needed if running(facts) and facts["Id"].endswith(".service")]
     refusals = [f"more than {_MOST_UNITS} units depend on it"] if queue else map(_refusal, stopped.values())
-    return {
-        "unit": root["Id"],
-        "uid": manager.uid,
-        "invocation": root["InvocationID"],
-        "units": list(units),
-        "triggers": list(triggers),
-        "only_with": needs,
-        "transient": {name: facts["FragmentPath"] for name, facts in stopped.items() if facts["Transient"] == "yes"},
-        "refusal": next(filter(None, refusals), None),
-    }
+    transient = {name: facts["FragmentPath"] for name, facts in stopped.items() if facts["Transient"] == "yes"}
+    return Stop(list(units), list(triggers), needs, transient, next(filter(None, refusals), None))
 
 
 def _refusal(facts: Facts) -> str | None:

@@ -21,6 +21,15 @@ def stamp(at: float | None = None) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + offset))
 
 
+def stamp_if_set(at: float | None) -> str | None:
+    return None if at is None else stamp(at)
+
+
+def after(seconds: float | None) -> float | None:
+    """The deadline that far from now; None for no limit."""
+    return None if seconds is None else now() + seconds
+
+
 def wait_for(condition: Callable[[], T], timeout: float, *, slowest: float = 0.05) -> T:
     """Return the condition's first true value, or its last one once `timeout` has passed."""
     deadline = now() + timeout

@@ -3,19 +3,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-import select
+import pwd
 import signal
+import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from . import clock
 from .errors import Failure
+from .files import SYSTEM_PATH, which
+from .pipes import read_pipes
 from .text import last_words
 
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_MOST_OUTPUT = 64 << 20
 _PR_SET_PDEATHSIG = 1
 # What the tools that we run need. Nothing else of the caller's is passed on: CI runners end every
 # process that carries their tracking variable.
@@ -44,25 +46,15 @@ class Output(NamedTuple):
         return self.out
 
 
-def which(name: str, more_folders: Sequence[str] = ()) -> str | None:
-    for folder in (*os.environ.get("PATH", "").split(":"), *_SYSTEM_PATH.split(":"), *more_folders):
-        path = os.path.join(folder, name)
-        if os.path.isabs(folder) and os.path.isfile(path) and os.access(path, os.X_OK):
-            return path
-    return None
-
-
 def clean_environment(uid: int | None = None) -> dict[str, str]:
     """The environment for a command or daemon of this account, or of `uid`."""
     if uid is None or uid == os.geteuid():
         uid = os.geteuid()
         env = {k: v for k, v in os.environ.items() if k in _KEPT + _KEPT_FOR_DOCKER or k.startswith(_KEPT_FAMILIES)}
     else:
-        import pwd
-
         account = pwd.getpwuid(uid)
         env = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
-    env.setdefault("PATH", _SYSTEM_PATH)
+    env.setdefault("PATH", SYSTEM_PATH)
     if uid and os.path.isdir(f"/run/user/{uid}"):
         env["XDG_RUNTIME_DIR"] = f"/run/user/{uid}"
     return env
@@ -70,8 +62,6 @@ def clean_environment(uid: int | None = None) -> dict[str, str]:
 
 def dying_with_us() -> Callable[[], None]:
     """A `preexec_fn` for a child that must not act once we have been killed."""
-    import ctypes
-
     prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
 
     def tie() -> None:
@@ -94,13 +84,9 @@ def run(
 
     A `tied` program dies with us. Every stop is tied: one that outlived us could land after the keeper's restore.
     """
-    import subprocess
-
     try:
         user = group = groups = None
         if uid is not None and uid != os.geteuid():
-            import pwd
-
             account = pwd.getpwuid(uid)
             user, group, groups = uid, account.pw_gid, os.getgrouplist(account.pw_name, account.pw_gid)
         child = subprocess.Popen(
@@ -129,25 +115,3 @@ def run(
         os.killpg(child.pid, signal.SIGKILL)
     clock.wait_for(lambda: child.poll() is not None, 0.2)
     return Output(None, out.decode(errors="replace"), f"{argv[0]} did not answer within {timeout:g}s")
-
-
-def read_pipes(pipes: list[int], deadline: float, exit_code: Callable[[], int | None] = lambda: None) -> list[bytes]:
-    """Read until every pipe closes, the writer has exited, or the deadline passes."""
-    data = {pipe: bytearray() for pipe in pipes}
-    poller = select.poll()
-    for pipe in pipes:
-        poller.register(pipe, select.POLLIN)
-    still_open = len(pipes)
-    while still_open and clock.now() < deadline:
-        exited = exit_code() is not None
-        ready = poller.poll(0 if exited else 100)
-        if exited and not ready:
-            break
-        for pipe, _event in ready:
-            chunk = os.read(pipe, 1 << 16)
-            if not chunk:
-                poller.unregister(pipe)
-                still_open -= 1
-            elif len(data[pipe]) < _MOST_OUTPUT:
-                data[pipe] += chunk
-    return [bytes(data[pipe]) for pipe in pipes]

@@ -8,8 +8,9 @@ import os
 from typing import Any, NamedTuple
 
 from .clock import wait_for
-from .commands import Output, run, which
+from .commands import Output, run
 from .errors import Failure
+from .files import which
 
 NAMES = ("podman", "docker")
 # The label on every container that we start. Its value is the id of the job or hold.
@@ -29,7 +30,9 @@ class Engine(NamedTuple):
         return self.run(*args, timeout=timeout).require("engine_failed", f"{self.name} {args[0]} failed")
 
     def containers(self, *filters: str, stopped_too: bool = False) -> list[str]:
-        options = [f"--filter={item}" for item in filters] + ["--all"] * stopped_too
+        options = [f"--filter={item}" for item in filters]
+        if stopped_too:
+            options.append("--all")
         return self.ask("ps", "--quiet", "--no-trunc", *options).split()
 
     def inspect(self, *containers: str) -> list[dict[str, Any]]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SLOT_BYTES = 4096
 _PLAIN_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
@@ -46,6 +48,14 @@ def list_folder(path: str) -> list[str]:
         return []
 
 
+def which(name: str, more_folders: Sequence[str] = ()) -> str | None:
+    for folder in (*os.environ.get("PATH", "").split(":"), *SYSTEM_PATH.split(":"), *more_folders):
+        path = os.path.join(folder, name)
+        if os.path.isabs(folder) and os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    return None
+
+
 def remove(path: str) -> None:
     with suppress(FileNotFoundError):
         os.unlink(path)
@@ -68,7 +78,7 @@ def sync_folder(path: str) -> None:
         os.close(descriptor)
 
 
-def write_slot(path: str, value: dict[str, Any], *, sync: bool = False) -> None:
+def write_slot(path: str, value: Mapping[str, object], *, sync: bool = False) -> None:
     """Write a small status file. It is padded, so that it can be rewritten on a full disk."""
     overwrite(path, json.dumps(value).encode().ljust(_SLOT_BYTES), sync=sync)
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 from . import clock
-from .commands import read_pipes
 from .errors import Failure, explain
+from .pipes import read_pipes
 
 
 def keep_only(descriptor: int) -> None:

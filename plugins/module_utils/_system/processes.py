@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import os
+import pwd
 import signal
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -120,8 +121,6 @@ def uid(pid: int) -> int | None:
 
 
 def user_name(account: int) -> str:
-    import pwd
-
     try:
         return pwd.getpwuid(account).pw_name
     except KeyError:

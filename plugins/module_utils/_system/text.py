@@ -25,6 +25,10 @@ def last_words(output: str) -> str:
     return printable(" ".join(line.strip() for line in output.strip().splitlines()[-3:]))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def listed(names: Iterable[object], most: int = 8) -> str:
     items = [str(name) for name in names]
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

@@ -4,24 +4,20 @@
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.act import Actor
-from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.arguments import Settings
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.drain import Drain
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.target import Answer
 from ansible_collections.gpulease.core.plugins.module_utils._servers.api import ServerError
 from ansible_collections.gpulease.core.plugins.module_utils._system import clock
 
 
-@pytest.mark.parametrize(("idle_afterwards", "warned"), [(False, True), (True, False)])
-def test_an_unload_that_times_out_warns_only_if_a_request_still_runs(idle_afterwards, warned):
+@pytest.mark.parametrize("idle_afterwards", [False, True])
+def test_an_unload_that_times_out_cuts_a_request_only_if_one_still_runs(idle_afterwards):
     def unload(*_):
         raise ServerError("did not unload in time")
 
-    looks, notes = [True, idle_afterwards], []
+    looks = [True, idle_afterwards]
     api = SimpleNamespace(UNLOAD_WAITS=True, models=lambda: [{"name": "tiny"}], unload=unload)
-    traffic = SimpleNamespace(api=api, connected=lambda: True, drain=lambda _timeout: looks.pop(0))
-    target = SimpleNamespace(label="ollama.service", servers=[SimpleNamespace(api=api, counts=True)])
-    actor = Actor(SimpleNamespace(note=notes.append), [], Settings(None, [], [], "auto", False, 1, 1, 1), [])
-    actor._drain_again(target, [traffic], clock.now() + 600)
-    assert (
-        actor.warnings == notes == ["ollama.service was still answering after 1s; that request was cut off."] * warned
-    )
+    drain = Drain(SimpleNamespace(api=api), Answer({}, counts_requests=True), clock.now() + 600)
+    drain.traffic = SimpleNamespace(connected=lambda: True, drain=lambda _timeout: looks.pop(0))
+    assert drain.last(may_unload=True, unified=False) is idle_afterwards
     assert not looks

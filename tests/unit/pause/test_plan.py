@@ -1,70 +1,89 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The planner against brute force."""
+"""Which targets are paused, how, and in what order. The plan is pure, so no process or server is needed."""
 
-import itertools
-import random
+import pytest
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause import report
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.arguments import Settings
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.plan import Done, Facts, plan
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.target import Answer, Server, Target
+from ansible_collections.gpulease.core.plugins.module_utils._probe.model import Owner
+from ansible_collections.gpulease.core.plugins.module_utils._system.quantities import Size
 
-from ansible_collections.gpulease.core.plugins.module_utils._flows.pause.plan import (
-    PROCESS,
-    SERVICE,
-    UNLOAD,
-    Offer,
-    choose,
+
+def target(name="llm", holds=40, models=("m",), takes_down=(), **facts):
+    known = {
+        "servers": (Server(1, "vllm", frozenset(), (), api=None),),
+        "answers": (Answer({"models": [{"name": model} for model in models]}),),
+        "memory": {"a": holds} if holds else {},
+        "unit": {"Id": name},
+        "unit_stop": {"units": [name, *takes_down]},
+    }
+    return Target("unit", name, name, Owner("system_unit", name), **{**known, **facts})
+
+
+def planned(targets, short=None, method="auto", exclusive=False, **facts):
+    settings = Settings(None if short is None else Size(99), [], [], method, exclusive, 1, 1, 1)
+    return plan(Facts(targets, ["a"], {"a": short} if short else {}, **facts), settings)
+
+
+def moves(*args, **options):
+    found = planned(*args, **options).moves
+    return None if found is None else [(move.target.key, move.way) for move in found]
+
+
+@pytest.mark.parametrize(
+    ("facts", "method", "way"),
+    [
+        ({}, "auto", "unload"),
+        ({}, "stop", "stop"),
+        ({"no_unload": "no"}, "auto", "stop"),
+        ({"no_unload": "no"}, "unload", None),
+        ({"reloads": True}, "auto", "stop"),
+        ({"reloads": True}, "unload", "unload"),
+        ({"reloads": True, "no_stop": "no"}, "auto", "unload"),
+        ({"reloads": True, "no_stop": "no"}, "stop", None),
+    ],
 )
+def test_auto_takes_the_gentlest_step_that_a_client_cannot_undo(facts, method, way):
+    assert moves([target(**facts)], method=method) == ([("llm", way)] if way else [])
 
 
-def cost(offers):
-    """Lower is gentler: how many there are of each rank, from the costliest down, and then their size."""
-    counts = [sum(offer.rank == rank for offer in offers) for rank in range(2 * PROCESS + 1, -1, -1)]
-    return [*counts, sum(offer.size for offer in offers)]
+@pytest.mark.parametrize(("short", "expected"), [(None, []), (9, None)])
+def test_unknown_memory_is_no_reason_to_stop(short, expected):
+    unknown = target(holds=0, memory_unknown=True)
+    assert moves([unknown], short) == expected
+    assert "unknown" in report.left_entry(unknown, planned([unknown], short).verdicts["llm"], ["a"])["why"]
 
 
-def enough(offers, short):
-    return all(sum(offer.frees[device] for offer in offers) >= size for device, size in short.items())
+def test_a_need_takes_only_enough_and_exclusive_takes_all():
+    targets = [target("large", 40), target("small", 10)]
+    assert moves(targets, short=5) == [("small", "unload")]
+    assert moves(targets, short=5, exclusive=True) == [("large", "unload"), ("small", "unload")]
+    assert moves(targets, short=51) is None
 
 
-def problem(rng, count, most=40):
-    devices = "abcd"[: rng.randint(1, 4)]
-    offers = [
-        Offer(str(n), rng.randrange(3), rng.random() < 0.3, {d: rng.choice([0, rng.randint(1, most)]) for d in devices})
-        for n in range(count)
-    ]
-    return offers, {d: rng.randint(-5, int(sum(offer.frees[d] for offer in offers) * 0.9) + 3) for d in devices}
+def test_what_an_unload_left_is_stopped_only_for_a_need():
+    emptied, done = [target(holds=2)], {"llm": Done("unload")}
+    assert moves(emptied, done=done) == []
+    assert moves(emptied, short=1, done=done) == [("llm", "stop")]
 
 
-def names(offers, short):
-    return [offer.name for offer in choose(offers, {"a": short})]
+def test_an_unload_that_failed_is_followed_by_a_stop_or_explained():
+    done = {"llm": Done("unload", "wants a key")}
+    assert moves([target()], done=done) == [("llm", "stop")]
+    assert (
+        planned([target(no_stop="it is root's")], done=done).verdicts["llm"].why == "it is root's, and it wants a key"
+    )
 
 
-def test_the_plan_is_as_cheap_as_the_best_of_all_subsets():
-    rng, outcomes = random.Random(4), set()
-    for _case in range(400):
-        offers, short = problem(rng, rng.randint(0, 9))
-        subsets = (some for size in range(len(offers) + 1) for some in itertools.combinations(offers, size))
-        best = min((cost(some) for some in subsets if enough(some, short)), default=None)
-        plan = choose(offers, short)
-        assert (None if plan is None else cost(plan)) == best
-        assert plan is None or enough(plan, short)
-        outcomes.add(None if plan is None else len(plan))
-    assert {None, 0, 1, 5} <= outcomes
+def test_a_server_that_was_unloaded_earlier_is_unloaded_again_only_if_a_client_loaded_it():
+    options = {"method": "unload", "unloaded_earlier": {"llm"}}
+    assert moves([target(holds=1, models=(), reloads=True)], **options) == []
+    assert moves([target(reloads=True)], **options) == [("llm", "unload")]
 
 
-def test_the_ladder_then_idle_then_fewer_then_smaller():
-    def offer(name, rung, size, busy=False):
-        return Offer(name, rung, busy, {"a": size})
-
-    assert names([offer("unit", SERVICE, 9), offer("x", UNLOAD, 4), offer("y", UNLOAD, 5, True)], 9) == ["x", "y"]
-    assert names([offer("process", PROCESS, 9), offer("unit", SERVICE, 50, True)], 9) == ["unit"]
-    assert names([offer("busy", SERVICE, 9, True), offer("x", SERVICE, 5), offer("y", SERVICE, 4)], 9) == ["x", "y"]
-    assert names([offer("one", SERVICE, 20), offer("x", SERVICE, 5), offer("y", SERVICE, 4)], 9) == ["one"]
-    assert names([offer("large", SERVICE, 20), offer("small", SERVICE, 10)], 9) == ["small"]
-    assert names([offer("process", PROCESS, 9), offer("needless", UNLOAD, 3)], 9) == ["process"]
-
-
-def test_with_many_servers_the_search_is_bounded_and_pauses_nobody_needlessly(monkeypatch):
-    monkeypatch.setattr(f"{choose.__module__}.MOST_BRANCHES", 2000)
-    offers, _ = problem(random.Random(1), 300, most=1 << 36)
-    short = {device: sum(offer.frees[device] for offer in offers) // 2 for device in offers[0].frees}
-    plan = choose(offers, short)  # 2**300 subsets: it returns only because it is bounded
-    assert enough(plan, short)
-    assert not any(enough([other for other in plan if other is not offer], short) for offer in plan)
+def test_a_dependant_is_stopped_first_and_in_its_own_step():
+    targets = [target("base", takes_down=["top", "proxy"], no_unload="no"), target("top", holds=0)]
+    assert moves(targets, short=30) == [("top", "stop"), ("base", "stop")]
+    (last,) = planned(targets, short=30, done={"top": Done("stop")}).moves
+    assert (last.target.key, last.apart) == ("base", {"top"})

@@ -141,13 +141,13 @@ def test_llama_swap_wants_its_key_and_its_endless_stream_is_left(serve, tmp_path
     assert wait_for(lambda: api.busy() is False, 30)
 
 
-def test_nonsense_is_trouble_and_then_connections_tell(serve):
+def test_nonsense_is_an_error_and_then_connections_tell(serve):
     api = serve("koboldcpp.py", "--host=127.0.0.1", "--port=0", STANDIN_FAULT="nonsense")
     with pytest.raises(ServerError, match="makes no sense"), checked_answers():
         api.busy()
     traffic = Traffic(api)
     assert traffic.drain(30)
-    assert traffic.trouble
+    assert traffic.error
     with socket.create_connection(api.address[:2]):
         assert sockets.has_clients(api.pid, api.listener)
 

@@ -6,11 +6,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ..._record.lease import GUEST, Lease
-from ..._record.store import Store
 from ..._servers.recognise import SPELLINGS
-from ..._system.errors import Failure, bad_argument
-from .. import options
+from ..._system.errors import bad_argument
+from .. import options, selectors
 from .terms import Policy
 
 
@@ -24,7 +22,8 @@ def read_policy(params: dict[str, Any]) -> Policy:
 
 
 def _patterns(value: object, option: str) -> list[str]:
-    patterns = [_pattern(item, option) for item in options.selectors(value, option)]
+    items = selectors.parse(value, option, extras=["user"] if option == "protect" else [])
+    patterns = [f"port:{item.value}" if item.field == "port" else item.value for item in items]
     for pattern in patterns:
         if not pattern.strip():
             raise bad_argument(option, "a pattern is empty, and would match every process.")
@@ -34,25 +33,3 @@ def _patterns(value: object, option: str) -> list[str]:
     kinds = [SPELLINGS.get(pattern.lower(), pattern) for pattern in patterns]
     # `llama.cpp` names a kind of server. It is also part of a path, and when protecting it means both.
     return list(dict.fromkeys([*patterns, *kinds])) if option == "protect" else kinds
-
-
-def _pattern(item: object, option: str) -> str:
-    """The roles give llm_pause and this module the same `protect`, so its entries are understood too."""
-    if not isinstance(item, dict):
-        return options.text(item, option)
-    fields = [name for name in item if name != "user" or option != "protect"]
-    if len(fields) != 1 or fields[0] not in options.SELECTORS:
-        known = ", ".join(options.SELECTORS)
-        raise bad_argument(option, f"an entry is text, or has one of {known}. Quote text that ends in ':'.")
-    return ("port:" if fields[0] == "port" else "") + options.text(item[fields[0]], option)
-
-
-def own_lease(params: dict[str, Any], store: Store, check_mode: bool) -> Lease | None:
-    name, token = options.name(params["lease"], "lease"), options.token(params, check_mode)
-    leases = [lease for lease in store.leases() if not lease.closing]
-    if not token:
-        return next((lease for lease in leases if lease.name == name), None)
-    for lease in leases:
-        if lease.id == token.removesuffix(GUEST):
-            return lease
-    raise Failure("lease_lost", "The lease of this token has ended. Run the playbook again to get a new one.")

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 from ..._probe.attachments import Container
 from ..._system import clock, processes
@@ -28,7 +29,6 @@ def end(due: list[Verdict], grace: float, timeout: float, remove: bool) -> list[
     if not containers:
         processes.terminate(_signalled(due), grace, timeout)
         return []
-    from concurrent.futures import ThreadPoolExecutor
 
     def stop(container: Container) -> str | None:
         engine, patience = container.engine, grace + max(timeout, _ENGINE_TIME)

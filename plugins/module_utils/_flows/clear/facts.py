@@ -11,9 +11,11 @@ from ..._probe import attachments, devices
 from ..._probe.model import Holder, Snapshot
 from ..._probe.owners import owner_of
 from ..._probe.snapshot import snapshot
-from ..._record.lease import MARKER, RECORD, Lease
+from ..._record.documents import RECORD
+from ..._record.lease import Lease
 from ..._record.store import Store
-from ..._servers import recognise
+from ..._record.work import MARKER
+from ..._servers import recognise, sockets
 from ..._system import engines, files, processes, systemd
 from ..._system.errors import Failure
 from ..._system.text import printable
@@ -96,8 +98,6 @@ def _process(stat: processes.Stat) -> Process:
 
 
 def _with_ports(process: Process) -> Process:
-    from ..._servers import sockets
-
     own = sockets.inodes([process.pid])
     ports = (found.port for found in sockets.listeners(process.pid) if found.port and found.inode in own)
     return process._replace(ports=tuple(ports))
@@ -154,14 +154,14 @@ def _leases(stores: list[Store], ours: Lease | None) -> tuple[dict[str, Claim], 
     for store in stores:
         for lease in (lease for lease in store.leases() if lease.same_boot):
             claim = Claim(lease.name, ours is not None and lease.id == ours.id)
-            markers.update({str(step["id"]): claim for step in lease.steps() if "id" in step})
-            if lease.data.get("exclusive") and not (lease.closing or lease.steps("job", "hold")):
-                claims.append(claim._replace(uid=store.owner, devices=lease.devices, since=lease.data["acquired"]))
+            markers.update({step["id"]: claim for step in lease.daemon_steps})
+            if lease.record["exclusive"] and not (lease.closing or lease.work):
+                claims.append(claim._replace(uid=store.owner, devices=lease.devices, since=lease.record["acquired"]))
     return markers, claims
 
 
 def _step_of_daemon(argv: list[str]) -> str | None:
-    """A lease's runner, holder and recorder end their command line with the lease's folder and their step."""
+    """A lease's runner, hold and recorder end their command line with the lease's folder and their step."""
     named = len(argv) > 2 and "/leases/" in argv[-2]
     return argv[-1] if named and os.path.exists(os.path.join(argv[-2], RECORD)) else None
 

@@ -3,10 +3,12 @@
 
 from __future__ import annotations
 
-from ..._probe import attachments, selection
+from ..._probe import attachments, memory_wait, selection
 from ..._probe.devices import read_devices
 from ..._probe.model import CPU, Device, Holder
-from ..._record.store import visible_stores
+from ..._record import calls
+from ..._record.lease import Lease
+from ..._record.store import Store, visible_stores
 from ..._system import clock, processes
 from ..._system.errors import Failure, bad_argument
 from ..._system.quantities import show_size
@@ -14,7 +16,7 @@ from ..._system.text import listed
 from .. import options
 from ..call import Call, Options
 from . import ending, report
-from .arguments import own_lease, read_policy
+from .arguments import read_policy
 from .facts import gather
 from .lineage import AGENTS, line_of
 from .plan import keep_reasons, plan
@@ -44,12 +46,13 @@ def run(call: Call) -> None:
     clearing = None
     try:
         clearing = _Clearing(call)
-        clearing.look()
-        clearing.check()
-        if call.check_mode:
-            clearing.predict()
-        else:
-            clearing.clear()
+        with calls.in_progress(None if call.check_mode else clearing.lease):
+            clearing.look()
+            clearing.check()
+            if call.check_mode:
+                clearing.predict()
+            else:
+                clearing.clear()
     except Failure as failure:
         failure.details.setdefault("host_fault", failure.reason == "probe_failed")
         if failure.reason == "probe_failed":
@@ -62,6 +65,14 @@ def run(call: Call) -> None:
             clearing.tell()
 
 
+def _own_lease(call: Call, store: Store) -> Lease | None:
+    """Clearing needs none, so a damaged record does not stop it."""
+    ref = options.lease_ref(call.params, call.check_mode)
+    lease = next((lease for lease in store.leases() if ref.means(lease.folder) and not lease.closing), None)
+    ref.require_open(lease)
+    return lease
+
+
 class _Clearing:
     facts: Facts
 
@@ -70,9 +81,8 @@ class _Clearing:
         self.call, self.policy = call, read_policy(params)
         self.grace, self.timeout = options.duration(params, "grace"), options.duration(params, "timeout")
         self.stores = visible_stores(params["state_dir"])
-        self.lease = own_lease(params, self.stores[0], call.check_mode)
-        default = self.lease.devices if self.lease else selection.ALL
-        self.wanted: object = default if params["devices"] is None else params["devices"]
+        self.lease = _own_lease(call, self.stores[0])
+        self.wanted = options.devices(params, self.lease)
         if CPU in selection.parse(self.wanted):
             raise bad_argument("devices", "clearing refuses cpu, since every process holds system memory.")
         self.looked = False
@@ -201,11 +211,11 @@ class _Clearing:
     def drained(self, patience: float) -> bool:
         """Whether the goal is met, by the devices alone: far cheaper than another look at every process."""
 
-        def met() -> bool:
-            self.devices = self.measurable(read_devices(self.ids))
+        def met(devices: list[Device]) -> bool:
+            self.devices = self.measurable(devices)
             return not any(found.short for found in self.gauges())
 
-        return clock.wait_for(met, patience)
+        return memory_wait.until(self.ids, met, patience)[0]
 
     def verify(self) -> None:
         alive = [holder for holder in self.survivors if holder.identity and processes.alive(holder.identity)]

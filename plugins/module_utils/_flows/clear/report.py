@@ -175,7 +175,7 @@ def _vendor_views(devices: list[Device]) -> dict[str, str]:
     views = {}
     for vendor in dict.fromkeys(device.vendor for device in devices):
         for name, *args in _TOOLS.get(vendor, ()):
-            if program := commands.which(name, ["/opt/rocm/bin"]):
+            if program := files.which(name, ["/opt/rocm/bin"]):
                 output = commands.run([program, *args], timeout=_TOOL_TIMEOUT)
                 lines = (output.out + output.err).splitlines()[:200]
                 views[name] = "\n".join(masked(printable(line)) for line in lines)

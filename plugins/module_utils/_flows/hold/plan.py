@@ -3,14 +3,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ..._probe.access.variables import BY_VENDOR
 from ..._probe.cpu import SystemMemory
 from ..._probe.model import Device
+from ..._record.holds import SLACK
+from ..._record.step_types import HoldGoal, HoldLimits
 from ..._system.errors import Failure, bad_argument
 from ..._system.quantities import GIB, Size, show_size
 
-VENDORS = ("nvidia", "amd", "ascend")
 _LEAST_RESERVE, _RESERVE_SHARE = 2 * GIB, 0.05
 
 
@@ -27,7 +29,7 @@ class Request(NamedTuple):
 def require_holdable(device: Device) -> None:
     if device.vendor == "cpu":
         raise bad_argument("devices", "holding refuses cpu: the system needs its memory. Choose an accelerator.")
-    if device.vendor not in VENDORS:
+    if device.vendor not in BY_VENDOR:
         advice = "Only NVIDIA, AMD and Ascend devices can be held: choose them with `devices`."
         raise Failure("no_runtime", f"Cannot hold memory on {device.label}. {advice}")
     if device.runtime_id is None:
@@ -44,7 +46,7 @@ def reserve(device: Device, system: SystemMemory) -> int:
     return max(_LEAST_RESERVE, int((system.total or 0) * _RESERVE_SHARE))
 
 
-def goal(request: Request, device: Device, system: SystemMemory) -> dict[str, Any]:
+def limits(request: Request, device: Device, system: SystemMemory) -> HoldLimits:
     total = device.total_bytes or 0
     return {
         "size": request.size.of(total) if request.size else None,
@@ -53,21 +55,27 @@ def goal(request: Request, device: Device, system: SystemMemory) -> dict[str, An
     }
 
 
-def most(wanted: dict[str, Any], device: Device, system: SystemMemory, held: int) -> int:
+def most(wanted: HoldLimits, device: Device, system: SystemMemory, held: int) -> int:
     """The most that a hold which has `held` now may have. Below zero if even holding nothing leaves too little."""
-    room: int = (device.free_bytes or 0) - wanted["keep_free"]
+    room = (device.free_bytes or 0) - wanted["keep_free"]
     if wanted["reserve"] and system.available is not None:
         room = min(room, system.available + system.gpu_pool - wanted["reserve"])
     # A fixed size that shrinks is always allowed, even where the system is short.
     return held + (room if wanted["size"] is None else max(0, room))
 
 
-def enough(wanted: dict[str, Any], amount: int, context: int = 0) -> bool:
+def enough(wanted: HoldLimits, amount: int, context: int = 0) -> bool:
     """On a device that is full, the context counts towards `size`: a job would get that memory too."""
     return amount > 0 and amount + context >= (wanted["size"] or 0)
 
 
-def refusal(request: Request, wanted: dict[str, Any], device: Device, held: int, others: str) -> Failure:
+def stands(old: HoldGoal, wanted: HoldLimits, held: int, lent: bool) -> bool:
+    """Whether a goal that was reached is what is wanted, and still holds."""
+    whole = held > 0 and held >= (old["bytes"] or 0) - SLACK
+    return wanted.items() <= old.items() and (whole or lent)
+
+
+def refusal(request: Request, wanted: HoldLimits, device: Device, held: int, others: str) -> Failure:
     state = f"{show_size(device.free_bytes)} of {show_size(device.total_bytes)} is free"
     state += f" beside the {show_size(held)} held already" if held else ""
     state += f", and the system keeps {show_size(wanted['reserve'])}" if wanted["reserve"] else ""

@@ -8,15 +8,16 @@ import re
 import shlex
 from typing import Any
 
+from ..._probe.access import container_flags, variables
 from ..._probe.model import Device
-from ..._record.lease import MARKER
-from ..._system import commands, engines, processes
-from ..._system.engines import LABEL, Engine
+from ..._record.work import MARKER
+from ..._system import commands, engines, files, images, processes
+from ..._system.engines import LABEL
 from ..._system.errors import Failure, bad_argument
 from ..._system.text import printable
 from .. import options
 from ..call import Call, Options
-from . import container_flags, flow, process, terms
+from . import flow, terms
 from .terms import Job, Launch
 
 OPTIONS: Options = {
@@ -31,7 +32,6 @@ OPTIONS: Options = {
     "privileged": {"type": "bool", "default": False},
     "extra_args": {"type": "raw"},
 }
-PULL_TIMEOUT = 3 * 3600
 _OWN_SHARED_MEMORY = ("private", "shareable")
 _BUILT_IN_NETWORKS = ("host", "none", "bridge", "private", "slirp4netns", "pasta")
 # Options that would fail only once the servers are paused, or take the container or a device out of the lease.
@@ -44,8 +44,6 @@ _NOT_EXTRA = {
     r"--shm-size": "use the option shm_size",
     r"--privileged": "use the option privileged",
 }
-# The vendors' runtimes hand out devices by these.
-_DEVICE_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES")
 _ENGINE_VARIABLES = ("PATH", "HOME", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "XDG_RUNTIME_DIR")
 
 
@@ -62,7 +60,7 @@ class Container:
             raise bad_argument("image", "give the name of an image.")
         lease = options.name(params["lease"], "lease")
         user = "".join(c if c.isascii() and c.isalnum() else "_" for c in processes.user_name(os.geteuid()))
-        self.name = options.name(params["name"], "name") if params["name"] else f"gpulease-{user}-{lease}"
+        self.name = job.name or f"gpulease-{user}-{lease}"
         self.volumes = options.texts(params["volumes"], "volumes")
         self.shm_size = options.size(params, "shm_size")
         if self.shm_size and not self.shm_size.amount:
@@ -72,7 +70,7 @@ class Container:
             for pattern, why in _NOT_EXTRA.items():
                 if re.fullmatch(pattern, word.partition("=")[0]):
                     raise bad_argument("extra_args", f"{word} is not allowed: {why}.")
-        for variable in {*job.env, *job.secret_env}.intersection(_DEVICE_VARIABLES):
+        for variable in {*job.env, *job.secret_env}.intersection(variables.FOR_CONTAINERS):
             raise bad_argument("env", f"{variable} would override the lease. Choose devices with `devices`.")
         for variable in set(job.secret_env).intersection(_ENGINE_VARIABLES):
             raise bad_argument("secret_env", f"{variable} would reach the engine's client too. Put it in env.")
@@ -89,7 +87,7 @@ class Container:
     def prepare(self, devices: list[Device], our_jobs: list[str]) -> None:
         for volume in self.volumes:
             _check_volume(volume)
-        self._engine, self.version = find_image(self.call.params["engine"], self.image)
+        self._engine, self.version = images.find(self.call.params["engine"], self.image)
         self.engine = self._engine.name
         self._host = container_flags.inspect_host(self._engine, devices)
         self._check_flags(devices)
@@ -124,7 +122,7 @@ class Container:
             raise Failure("image_missing", f"{self.engine} does not have the image {self.image}, and pull is never.")
         before = self.version
         if not self.call.check_mode:
-            self.version = pull(self._engine, self.image)
+            self.version = images.pull(self._engine, self.image)
         if self.call.check_mode or self.version != before:
             self.call.changed = True
             self.call.summary.append(f"{'Would pull' if self.call.check_mode else 'Pulled'} {self.image}.")
@@ -145,7 +143,7 @@ class Container:
         flags += [f"--workdir={self.job.chdir}"] if self.job.chdir else []
         flags += [f"--volume={volume}" for volume in self.volumes]
         # A privileged container has every node, so only the runtime's variable keeps it to its devices.
-        visible = process.visibility(devices, set()) if params["privileged"] else {}
+        visible = variables.showing(devices) if params["privileged"] else {}
         plain = {"PYTHONUNBUFFERED": "1", **visible, **self.job.env}
         flags += [f"--env={name}={value}" for name, value in plain.items()]
         flags += [f"--env={name}" for name in self.job.secret_env]  # the value comes from the client's environment
@@ -157,7 +155,7 @@ class Container:
         own_pids = not any(word.partition("=")[0] == "--pid" for word in self.extra_args)
         if self._host.has_init and own_pids:  # otherwise podman would refuse to start it
             ours.append("--init")
-        argv = [commands.which(self._engine.name) or self._engine.name, "run", *ours, f"--env={MARKER}={job_id}"]
+        argv = [files.which(self._engine.name) or self._engine.name, "run", *ours, f"--env={MARKER}={job_id}"]
         argv += [*self._flags(devices), self.image, *self.job.command]
         return Launch(argv, {**commands.clean_environment(), **self.job.secret_env}, "/")
 
@@ -170,32 +168,6 @@ class Container:
 
     def succeeds(self, command: list[str], timeout: float) -> bool:
         return self._engine.run("exec", self.name, *command, timeout=timeout).ok
-
-
-def find_image(wanted: str, image: str) -> tuple[Engine, str | None]:
-    """The engine to use and the image's id there. `auto` takes one that has the image, else the first that answers."""
-    candidates = engines.installed() if wanted == "auto" else [Engine(wanted)] * bool(commands.which(wanted))
-    answering, complaints = [], []
-    for engine in candidates:
-        output = engine.run("image", "inspect", "--format={{.Id}}", "--", image)
-        if output.ok:
-            return engine, output.out.strip()
-        if any(words in output.err.lower() for words in ("no such image", "not known", "reference", "image name")):
-            answering.append(engine)
-        else:
-            complaints.append(f"{engine.name}: {output.complaint}")
-    if answering:
-        return answering[0], None
-    missing = f"{'Neither podman nor docker is' if wanted == 'auto' else wanted + ' is not'} installed."
-    raise Failure("no_engine", "No container engine answers. " + (" ".join(complaints) or missing))
-
-
-def pull(engine: Engine, image: str) -> str:
-    """Returns the image's id. The pull alone gets the caller's whole environment, for proxies and credentials."""
-    env = {**os.environ, **commands.clean_environment()}
-    output = commands.run([engine.name, "pull", "--quiet", "--", image], timeout=PULL_TIMEOUT, env=env)
-    output.require("image_missing", f"{engine.name} cannot pull {image}")
-    return engine.ask("image", "inspect", "--format={{.Id}}", "--", image).strip()
 
 
 def _check_volume(volume: str) -> None:

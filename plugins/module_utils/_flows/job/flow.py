@@ -6,21 +6,23 @@ from __future__ import annotations
 import os
 import resource
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
-from ..._record import code
-from ..._record.lease import Lease, Step
+from ..._lease import release
+from ..._lease.account import Account
+from ..._probe import attachments
+from ..._probe.devices import read_devices
+from ..._probe.model import Device
+from ..._record import calls, code, jobs, work
+from ..._record.lease import Lease
+from ..._record.record_types import EndedJob
+from ..._record.step_types import JobStep
 from ..._steps import job as job_step
 from ..._system.errors import Failure
 from ..._system.text import listed
-from .. import options
+from .. import leasing, options
 from ..call import Call
-from ..tenancy import Tenancy, enter
 from . import terms, watch
 from .terms import Job, Runtime
-
-if TYPE_CHECKING:
-    from ..._probe.model import Device
 
 _LIMITS = ("RLIMIT_NOFILE", "RLIMIT_MEMLOCK", "RLIMIT_STACK", "RLIMIT_CORE")
 
@@ -55,19 +57,18 @@ def run(call: Call, make_runtime: Callable[[Call, Job], Runtime]) -> None:
 
 def _prepare(call: Call, runtime: Runtime) -> list[Device]:
     """Outside the lock, since an image pull can take an hour."""
-    from ..._probe.devices import read_devices
-
-    peek = Tenancy(call)
-    peek.read()
-    if peek.token and not peek.lease:
-        receipt = peek.receipt()
+    account = leasing.peek(call)
+    lease = account.lease
+    wanted = options.devices(call.params, lease)
+    if account.ref.token and not lease:  # the lease may have ended with this very job
+        receipt = account.receipt()
         if not receipt or not receipt["jobs"]:
-            peek.require_open()
-        wanted = call.params["devices"] if call.params["devices"] is not None else (receipt or {})["devices"]
-    else:
-        wanted = peek.wanted_devices()
-    devices = read_devices(wanted)
-    runtime.prepare(devices, [step["id"] for step in peek.lease.steps("job")] if peek.lease else [])
+            account.require_open()
+        elif call.params["devices"] is None:
+            wanted = receipt["devices"]
+    with calls.in_progress(None if call.check_mode else lease):
+        devices = read_devices(wanted)
+        runtime.prepare(devices, [step["id"] for step in lease.jobs] if lease else [])
     return devices
 
 
@@ -78,88 +79,89 @@ def _start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str
     def same(job_id: str, digest: str) -> bool:
         return digest == terms.digest(job_id, job, runtime, device_ids)
 
-    with enter(call, must_be_open=False) as held:
-        current = _settled_job(call, held.lease)
-        if current and same(current["id"], current["digest"]):
-            call.result["attached"] = True
-            call.summary.append(f"Job {current['label']} is running already.")
-            return str(current["id"])
-        if call.params["state"] == "finished" and not current and (unseen := _unseen(held, same)):
-            return unseen
-        held.reopen()
-        current = current if held.lease else None  # its lease may have been due for release
-        if current and not call.params["recreate"]:
-            advice = "Set recreate to replace it, or use another lease name."
-            raise Failure("busy", f"The lease {held.name!r} runs {current['label']}, with another spec. {advice}")
-        held.require_unclaimed(device_ids)
-        _require_unmounted(devices, held.lease)
+    with leasing.enter(call) as account:
+        while True:
+            current = _running_job(call, account.open_lease)
+            if current and same(current["id"], current["digest"]):
+                call.result["attached"] = True
+                call.summary.append(f"Job {current['label']} is running already.")
+                return current["id"]
+            unseen = _unseen_job(account) if call.params["state"] == "finished" and not current else None
+            if unseen and same(unseen["job_id"], unseen["digest"]):
+                return unseen["job_id"]
+            if not account.make_ready(device_ids):
+                break
+        _require_free(call, account, current, devices)
         call.result["attached"] = False
         if call.check_mode:
             call.changed = True
             call.summary.append(f"Would run {runtime.describe()} on {listed(device.label for device in devices)}.")
             return None
-        lease = held.acquire(device_ids)
+        lease = account.acquire(device_ids)
         call.changed = True
         if current:
-            from ..._lease.release import end_work
+            release.end_work(lease, [current])
+        if lease.record["implicit"] and not lease.steps:
+            lease.set_devices(device_ids)
+        lease.set_release_when_done(call.params["release_on_exit"])
+        return _launch(lease, code.install(account.store.folder), job, runtime, devices)
 
-            end_work(lease, [current])
-        if lease.data["implicit"] and not lease.steps():
-            lease.data["devices"] = device_ids
-        return _launch(call, held, lease, job, runtime, devices)
 
-
-def _settled_job(call: Call, lease: Lease | None) -> Step | None:
-    """The open lease's running job. One that has ended is cleaned up."""
-    if lease is None or lease.closing or not lease.steps("job"):
+def _running_job(call: Call, lease: Lease | None) -> JobStep | None:
+    """One that has ended is cleaned up."""
+    if lease is None or not lease.jobs:
         return None
-    current = job_step.current(lease)  # first, or one that ends in between would be neither running nor on record
+    current = work.running_job(lease)  # first, or one that ends in between would be neither running nor on record
     if not current and not call.check_mode:
-        from ..._lease.release import settle
-
-        settle(lease)
+        release.clean_up(lease)
     return current
 
 
-def _unseen(held: Tenancy, same: Callable[[str, str], bool]) -> str | None:
-    """A job that ended before anyone waited for it must not run a second time."""
-    if held.lease:
-        folder, jobs = held.lease.folder, held.lease.data["jobs"]
-    else:
-        folder = (held.folder_of_token() if held.token else held.latest_folder()) or ""
-        jobs = ((held.store.receipt(folder) if folder else None) or {}).get("jobs", [])
-    too_late_to_start = bool(held.token) and (held.lease is None or held.lease.closing)
-    for last in jobs[-1:]:
-        due = too_late_to_start or not job_step.collected(folder, last["job_id"])
-        if due and same(last["job_id"], last["digest"]):
-            return str(last["job_id"])
-    return None
+def _unseen_job(account: Account) -> EndedJob | None:
+    """The last job, if it ended before anyone waited for it. It must not run a second time."""
+    folder = account.lease.folder if account.lease else account.ref.latest_folder(account.store)
+    if folder is None:
+        return None
+    try:
+        document = account.lease.record if account.lease else account.store.receipt(folder)
+    except Failure as failure:  # an earlier run's damaged receipt is no reason to refuse this one
+        account.warnings.append(failure.msg)
+        return None
+    if not document or not document["jobs"]:
+        return None
+    last = document["jobs"][-1]
+    too_late_to_start = bool(account.ref.token) and account.open_lease is None
+    return last if too_late_to_start or not jobs.collected(folder, last["job_id"]) else None
 
 
-def _require_unmounted(devices: list[Device], lease: Lease | None) -> None:
-    if any(device.vendor == "ascend" for device in devices):
-        from ..._probe.attachments import require_unclaimed
+def _require_free(call: Call, account: Account, current: JobStep | None, devices: list[Device]) -> None:
+    if current and not call.params["recreate"]:
+        advice = "Set recreate to replace it, or use another lease name."
+        raise Failure("busy", f"The lease {account.ref.name!r} runs {current['label']}, with another spec. {advice}")
+    account.require_unclaimed([device.id for device in devices])
+    attachments.require_unclaimed(devices, [step["id"] for step in account.lease.work] if account.lease else [])
 
-        require_unclaimed(devices, [step["id"] for step in lease.steps("job", "hold")] if lease else [])
 
-
-def _launch(call: Call, held: Tenancy, lease: Lease, job: Job, runtime: Runtime, devices: list[Device]) -> str:
+def _launch(lease: Lease, code_folder: str, job: Job, runtime: Runtime, devices: list[Device]) -> str:
     job_id, device_ids = os.urandom(6).hex(), [device.id for device in devices]
+    launch = runtime.launch(job_id, devices)
     umask = os.umask(0o077)
     os.umask(umask)
-    step = {
+    step: JobStep = {
         "kind": "job",
         "id": job_id,
-        "label": call.params["name"] or lease.name,
+        "label": job.name or lease.name,
         "key": terms.key(job, runtime),
         "digest": terms.digest(job_id, job, runtime, device_ids),
         "engine": runtime.engine,
         "devices": device_ids,
         "grace": job.grace,
     }
-    spec: dict[str, Any] = {
-        **runtime.launch(job_id, devices)._asdict(),
+    spec: jobs.Spec = {
         "name": step["label"],
+        "argv": launch.argv,
+        "env": launch.env,
+        "chdir": launch.chdir,
         "engine": runtime.engine,
         "secrets": list(job.secret_env.values()),
         "grace": job.grace,
@@ -168,27 +170,28 @@ def _launch(call: Call, held: Tenancy, lease: Lease, job: Job, runtime: Runtime,
         "umask": umask,
         "limits": {name: resource.getrlimit(getattr(resource, name)) for name in _LIMITS},
     }
-    lease.data["release_when_done"] = call.params["release_on_exit"]
-    job_step.start(lease, step, spec, code.install(held.store.folder))
+    job_step.start(lease, step, spec, code_folder)
     return job_id
 
 
 def _remove(call: Call) -> None:
     name, job_id = call.params["name"], call.params["job_id"]
-    with enter(call, must_be_open=False) as held:
-        steps = held.lease.steps("job") if held.lease else []
-        steps = [s for s in steps if (not name or name == s["label"]) and (not job_id or job_id == s["id"])]
-        if not held.lease or not steps:
-            elsewhere = [other.name for other in held.others if any(s["label"] == name for s in other.steps("job"))]
+
+    def is_meant(step: JobStep) -> bool:
+        return (not name or name == step["label"]) and (not job_id or job_id == step["id"])
+
+    with leasing.enter(call) as account:
+        lease = account.lease
+        step = next(filter(is_meant, lease.jobs), None) if lease else None
+        if not lease or not step:
+            elsewhere = [other.name for other in account.others if any(one["label"] == name for one in other.jobs)]
             hints = "".join(f" here; see the lease {other!r}" for other in elsewhere)
             call.summary.append(f"There is no such job{hints}.")
             return
         call.changed = True
         if call.check_mode:
-            call.summary.append(f"Would stop {steps[0]['label']}.")
+            call.summary.append(f"Would stop {step['label']}.")
             return
-        from ..._lease.release import end_work
-
-        end_work(held.lease, steps)
-        job_step.collect(held.lease.folder, steps[0]["id"])
-        watch.report(call, held.lease.folder, steps[0]["id"])
+        release.end_work(lease, [step])
+        jobs.collect(lease.folder, step["id"])
+        watch.report(call, lease.folder, step["id"])

@@ -7,36 +7,15 @@ import os
 import shlex
 from typing import Any
 
+from ..._probe.access import variables
 from ..._probe.model import Device
-from ..._record.lease import MARKER
+from ..._record.work import MARKER
 from ..._system import commands
 from ..._system.errors import Failure, bad_argument
 from ..._system.text import printable
 from ..call import Call
 from . import flow, terms
 from .terms import Job, Launch
-
-# Each vendor's variable, and a node that shows that the vendor is present.
-_VISIBILITY = {
-    "nvidia": ("CUDA_VISIBLE_DEVICES", "/dev/nvidiactl"),
-    "amd": ("ROCR_VISIBLE_DEVICES", "/dev/kfd"),
-    "ascend": ("ASCEND_RT_VISIBLE_DEVICES", "/dev/davinci_manager"),
-}
-
-
-def visibility(devices: list[Device], present: set[str]) -> dict[str, str]:
-    """The variables that show a process these devices, and none of the other vendors in `present`."""
-    env = {}
-    for vendor, (variable, _node) in _VISIBILITY.items():
-        names = [device.runtime_id or "" for device in devices if device.vendor == vendor]
-        if vendor == "ascend":
-            names.sort(key=lambda name: (len(name), name))  # it finds nothing unless they ascend
-        if names or vendor in present:
-            env[variable] = ",".join(names)
-        if vendor == "amd" and names and "CUDA_VISIBLE_DEVICES" in env:  # which HIP would obey in place of its own
-            env["HIP_VISIBLE_DEVICES"] = ",".join(map(str, range(len(names))))
-    return env
-
 
 OPTIONS = terms.OPTIONS
 
@@ -49,7 +28,7 @@ class Process:
     def __init__(self, call: Call, job: Job) -> None:
         if not job.command:
             raise bad_argument("command", "it is required.")
-        for variable, _node in _VISIBILITY.values():
+        for variable in variables.FOR_PROCESSES:
             if variable in job.env or variable in job.secret_env:
                 raise bad_argument("env", f"{variable} is set from the lease. Choose devices with `devices`.")
         self.job = job
@@ -71,8 +50,8 @@ class Process:
             raise Failure("command_missing", f"command: there is no program {program!r} {where}. {advice}")
 
     def launch(self, job_id: str, devices: list[Device]) -> Launch:
-        present = {vendor for vendor, (_variable, node) in _VISIBILITY.items() if os.path.exists(node)}
-        return Launch(self.job.command, {**self.env, **visibility(devices, present), MARKER: job_id}, self.chdir)
+        visible = variables.showing(devices, hiding=variables.present_vendors())
+        return Launch(self.job.command, {**self.env, **visible, MARKER: job_id}, self.chdir)
 
     def describe(self) -> str:
         return printable(shlex.join(self.job.command), 200)

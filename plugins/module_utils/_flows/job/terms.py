@@ -5,14 +5,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from ..._probe.model import Device
 from ..._system.errors import bad_argument
 from .. import options
 from ..call import Call, Options
-
-if TYPE_CHECKING:
-    from ..._probe.model import Device
 
 OPTIONS: Options = {
     "state": {"type": "str", "default": "finished", "choices": ["prepared", "started", "finished", "absent"]},
@@ -46,6 +44,7 @@ OPTIONS: Options = {
 
 
 class Job(NamedTuple):
+    name: str | None
     command: list[str]
     chdir: str | None
     env: dict[str, str]
@@ -87,6 +86,7 @@ def parse(call: Call) -> Job:
     params = call.params
     patience = options.limit(params, "disconnect_timeout")
     job = Job(
+        name=options.name(params["name"], "name") if params["name"] else None,
         command=options.words(params["command"], "command"),
         chdir=params["chdir"] or None,
         env={**_rendezvous(params["rendezvous"]), **options.variables(params["env"], "env")},

@@ -6,20 +6,20 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from ..._record import code, daemons, joblog, views
+from ..._lease import release
+from ..._record import code, daemons, joblog, jobs, views
 from ..._record.lease import load
+from ..._record.record_types import JobState
 from ..._record.store import Store
-from ..._steps import job
-from ..._system import clock
+from ..._system import clock, http
 from ..._system.errors import Failure, bad_argument
 from ..._system.quantities import show_duration
-from .. import options
+from .. import leasing, options
 from ..call import Call
-
-if TYPE_CHECKING:
-    from .terms import Runtime
+from .terms import Runtime
 
 # A chatty job is reported this often, and no more.
 _GATHER_LINES_FOR = 0.7
@@ -40,8 +40,6 @@ def parse_ready(call: Call) -> Ready:
             raise bad_argument("ready", "give a URL or a command.")
         (value,) = value.values()
     if isinstance(value, str) and re.match(r"\s*\w+://", value):
-        from urllib.parse import urlsplit
-
         try:
             parts = urlsplit(value.strip())
             usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -56,15 +54,15 @@ def parse_ready(call: Call) -> Ready:
 def follow(call: Call, job_id: str, wait: float | None) -> None:
     """Until the job ends or `wait` has passed; for a caller with a `log_cursor`, also until there are new lines."""
     folder = _folder(call, job_id)
-    log, cursor = job.path(folder, job_id, "log"), call.params["log_cursor"]
+    log, cursor = jobs.path(folder, job_id, "log"), call.params["log_cursor"]
     began, beaten = clock.now(), 0.0
 
     def worth_returning() -> bool:
         nonlocal beaten
         if clock.now() - beaten >= _BEAT_EVERY:
             beaten = clock.now()
-            job.beat(folder, job_id)
-        if not job.state(folder, job_id)["running"]:
+            jobs.beat(folder, job_id)
+        if not jobs.state(folder, job_id)["running"]:
             return True
         return cursor is not None and clock.now() - began >= _GATHER_LINES_FOR and bool(joblog.read(log, cursor)[0])
 
@@ -97,8 +95,8 @@ def await_ready(call: Call, job_id: str, runtime: Runtime, ready: Ready) -> None
         return runtime.succeeds(ready.command, _CHECK_TIMEOUT) if ready.command else True
 
     def settled() -> bool:
-        job.beat(folder, job_id)
-        return not job.state(folder, job_id)["running"] or (runtime.is_up(job_id) and answers())
+        jobs.beat(folder, job_id)
+        return not jobs.state(folder, job_id)["running"] or (runtime.is_up(job_id) and answers())
 
     in_time = clock.wait_for(settled, ready.timeout, slowest=0.5)
     state = report(call, folder, job_id)
@@ -109,18 +107,18 @@ def await_ready(call: Call, job_id: str, runtime: Runtime, ready: Ready) -> None
         raise Failure("not_ready", _with_log(f"{problem} It is left running; state: absent ends it.", call))
 
 
-def report(call: Call, folder: str, job_id: str) -> dict[str, Any]:
-    state = job.state(folder, job_id)
+def report(call: Call, folder: str, job_id: str) -> JobState:
+    state = jobs.state(folder, job_id)
     call.result.update(state, log_tail=joblog.tail(state["log_path"]))
     call.summary.append(views.job_line(state))
     return state
 
 
-def _conclude(call: Call, folder: str, state: dict[str, Any], failed: bool) -> None:
+def _conclude(call: Call, folder: str, state: JobState, failed: bool) -> None:
     if not call.check_mode:
-        job.collect(folder, state["job_id"])
+        jobs.collect(folder, state["job_id"])
         lease = load(folder)
-        if lease and not lease.closing and not lease.data["release_when_done"]:
+        if lease and not lease.closing and not lease.record["release_when_done"]:
             _clean_up(call)
     if failed:
         raise Failure("job_failed", _with_log(call.summary.pop(), call))
@@ -128,14 +126,9 @@ def _conclude(call: Call, folder: str, state: dict[str, Any], failed: bool) -> N
 
 def _clean_up(call: Call) -> None:
     """The keeper does this too; doing it here means that the next task finds the container gone."""
-    from ..._lease.release import settle
-    from ..tenancy import enter
-
-    changed = call.changed
-    with enter(call, must_be_open=False) as held:
-        if held.lease and not held.lease.closing:
-            settle(held.lease)
-    call.changed = changed
+    with leasing.enter(call) as account:
+        if account.open_lease:
+            release.clean_up(account.open_lease)
 
 
 def _with_log(message: str, call: Call) -> str:
@@ -146,20 +139,16 @@ def _folder(call: Call, job_id: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{1,32}", job_id):
         raise bad_argument("job_id", f"{job_id!r} is not an id that this module returned.")
     for folder in Store.locate(call.params["state_dir"]).folders():
-        if os.path.exists(job.path(folder, job_id, "status")):
+        if os.path.exists(jobs.path(folder, job_id, "status")):
             return folder
     raise Failure("lease_lost", f"No lease or receipt of this account has the job {job_id}.")
 
 
 def _answers(url: str) -> bool:
-    from urllib.parse import urlsplit
-
-    from ..._system import http
-
     parts = urlsplit(url)
     tls = parts.scheme == "https"
     address = http.Address(parts.hostname or "", parts.port or (443 if tls else 80), tls)
-    target = (parts.path or "/") + f"?{parts.query}" * bool(parts.query)
+    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     try:
         return 200 <= http.request(address, "GET", target, timeout=_CHECK_TIMEOUT).status < 400
     except http.NoAnswer:

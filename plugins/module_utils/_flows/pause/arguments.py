@@ -3,20 +3,19 @@
 
 from __future__ import annotations
 
+import pwd
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from ..._servers.recognise import KINDS, SPELLINGS
 from ..._system.errors import bad_argument
 from ..._system.quantities import Size
-from ..._system.text import listed
-from .. import options
+from .. import options, selectors
 
 # In `servers`, this stands for every recognised server.
 AUTO = "auto"
-_EXTRAS = ("user", "key", "health_url")
 _URL = r"(https?)://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]{1,253})(?::([0-9]{1,5}))?([/?][!-~]*)?"
 
 
@@ -65,8 +64,8 @@ def parse(params: dict[str, Any]) -> Settings:
         raise bad_argument("health_timeout", "no server answers in no time. Give a longer one.")
     return Settings(
         options.size(params, "need"),
-        _entries(params["servers"], "servers"),
-        _entries(params["protect"], "protect"),
+        _entries(params["servers"], "servers", ["user", "key", "health_url"]),
+        _entries(params["protect"], "protect", ["user"]),
         params["method"],
         params["exclusive"],
         options.duration(params, "drain_timeout"),
@@ -75,20 +74,13 @@ def parse(params: dict[str, Any]) -> Settings:
     )
 
 
-def _entries(value: object, option: str) -> list[Entry]:
-    items = options.selectors(value, option)
-    return [_entry(item if isinstance(item, dict) else {"name": item}, option) for item in items]
+def _entries(value: object, option: str, extras: Sequence[str]) -> list[Entry]:
+    return [_entry(selector, option) for selector in selectors.parse(value, option, extras)]
 
 
-def _entry(item: dict[str, Any], option: str) -> Entry:
+def _entry(selector: selectors.Selector, option: str) -> Entry:
     """Errors never repeat a key or a URL."""
-    allowed = (*options.SELECTORS, *(_EXTRAS if option == "servers" else ("user",)))
-    if unknown := [name for name in item if name not in allowed]:
-        raise bad_argument(option, f"an entry has no field {listed(unknown)}. It can have {', '.join(allowed)}.")
-    fields = [name for name in options.SELECTORS if item.get(name) is not None]
-    if len(fields) != 1:
-        raise bad_argument(option, f"each entry needs exactly one of {', '.join(options.SELECTORS)}.")
-    field, value = fields[0], options.text(item[fields[0]], option).strip()
+    field, value, extras = selector.field, selector.value.strip(), selector.extras
     spelt = {**SPELLINGS, "all": AUTO}.get(value.lower(), value.lower())
     if field in ("name", "kind") and (spelt in KINDS or (spelt, option) == (AUTO, "servers")):
         field, value = "kind" if spelt == AUTO else field, spelt
@@ -100,7 +92,9 @@ def _entry(item: dict[str, Any], option: str) -> Entry:
         raise bad_argument(option, f"{value!r} is not a {field}.")
     elif not value or value.startswith("-") or not value.isprintable() or len(value) > 255:
         raise bad_argument(option, f"{value[:80]!r} is not the name of a server, unit, container or process.")
-    entry = Entry(field, value, _uid(item.get("user"), option), _key(item.get("key")), _url(item.get("health_url")))
+    entry = Entry(
+        field, value, _uid(extras.get("user"), option), _key(extras.get("key")), _url(extras.get("health_url"))
+    )
     if value == AUTO and entry != Entry("kind", AUTO):
         raise bad_argument(option, f"{AUTO} stands for every recognised server, and takes no other field.")
     return entry
@@ -109,8 +103,6 @@ def _entry(item: dict[str, Any], option: str) -> Entry:
 def _uid(user: object, option: str) -> int | None:
     if options.blank(user):
         return None
-    import pwd
-
     name = options.text(user, f"{option}.user")
     try:
         return (pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)).pw_uid

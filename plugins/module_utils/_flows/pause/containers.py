@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._probe.model import Owner
 from ..._probe.owners import owner_of
@@ -13,54 +13,49 @@ from ..._system import engines, processes
 from ..._system.engines import Engine
 from ..._system.errors import Failure
 from ..._system.text import printable
-from .owners import is_shell
-from .target import OWN_WORK, Server, Target, process_name
-
-if TYPE_CHECKING:
-    from .owners import Owners
+from .group import Group, server_at
+from .names import process_name
+from .owners import Owners, is_shell
+from .target import Server
 
 _INITS = ("s6-supervise", "runsv", "supervisord", "systemd")
 
 
-def target_of(owners: Owners, server: Server, owner: Owner) -> Target:
+def place(owners: Owners, server: Server, owner: Owner) -> Group:
     if owner.engine is None or (owner.uid is not None and os.geteuid() not in (0, owner.uid)):
         raise Failure("blocked", "it runs in a container that this account cannot manage")
     if owner.engine == "podman" and owner.uid is None and os.geteuid():
         raise Failure("blocked", "it runs in one of root's containers (use become)")
     engine = Engine(owner.engine, owner.uid)
-    server.container = container.inspect(engine, owner.name or "")
-    if server.container is None:
+    facts = container.inspect(engine, owner.name or "")
+    if facts is None:
         raise Failure("blocked", f"it runs in a container that {engine.name} does not know")
-    target = whole(owners, engine, server.container, owner.unit)
-    if not _from_entrypoint(server.pid, server.container["State"]["Pid"]):
-        target.no_stop = "it was started in its container by exec, so a stop would lose it"
-    return target
+    group = whole(owners, engine, facts, owner.unit)
+    if not _from_entrypoint(server.pid, facts["State"]["Pid"]):
+        group.forbid_stop("it was started in its container by exec, so a stop would lose it")
+    group.add_server(server._replace(container=facts))
+    return group
 
 
-def whole(owners: Owners, engine: Engine, facts: dict[str, Any], around: str | None) -> Target:
-    """The target that a container is part of."""
+def whole(owners: Owners, engine: Engine, facts: dict[str, Any], around: str | None) -> Group:
+    """The group that a container is part of."""
     known, labels = container.reference(engine, facts), facts["Config"].get("Labels") or {}
     key = f"container:{engine.name}:{engine.uid}:{known['id']}"
-    target = owners.targets.get(key) or _unit_around(owners, engine, facts, around)
-    if target is None:
+    group = owners.groups.get(key) or _unit_around(owners, engine, facts, around)
+    if group is None:
         owner = Owner("container", known["id"], engine.uid, engine.name)
-        target = owners.targets[key] = Target("container", key, printable(f"container {known['name']}"), owner)
+        group = owners.groups[key] = Group("container", key, printable(f"container {known['name']}"), owner)
         if facts["HostConfig"].get("AutoRemove"):
-            target.no_stop = "its container was run with --rm, so a stop would delete it"
+            group.forbid_stop("its container was run with --rm, so a stop would delete it")
         elif "com.docker.swarm.service.id" in labels:
-            target.no_stop = "Swarm would replace its container"
+            group.forbid_stop("Swarm would replace its container")
         elif owner_of(os.getpid()).name == known["id"]:
-            target.no_stop = "this task runs inside it"
-    target.container = known
-    target.pids |= container.members(facts)
-    target.names |= {f"container:{name}" for name in (known["name"], known["id"], known["id"][:12])}
-    target.names.add(f"uid:{engine.uid or 0}")
-    if engines.LABEL in labels:
-        target.excluded = OWN_WORK
-    return target
+            group.forbid_stop("this task runs inside it")
+    group.add_container(known, container.members(facts), is_own_work=engines.LABEL in labels)
+    return group
 
 
-def named(owners: Owners, name: str, uid: int | None) -> Target | bool:
+def named(owners: Owners, name: str, uid: int | None) -> Group | bool:
     """The running container of that name; else whether a stopped one exists."""
     exists = False
     for installed in engines.installed():
@@ -71,11 +66,10 @@ def named(owners: Owners, name: str, uid: int | None) -> Target | bool:
         except Failure:  # an engine that this account may not use
             continue
         if facts and facts["State"]["Running"]:
-            target = whole(owners, engine, facts, owner_of(facts["State"]["Pid"]).unit)
-            if not target.servers:
-                target.servers.append(Server(facts["State"]["Pid"], None, set(target.pids)))
-                target.servers[0].container = facts
-            return target
+            group = whole(owners, engine, facts, owner_of(facts["State"]["Pid"]).unit)
+            if not group.servers:
+                group.add_server(server_at(facts["State"]["Pid"], None, group.pids, facts))
+            return group
         exists |= facts is not None
     return exists
 
@@ -85,8 +79,7 @@ def started_by(pids: set[int]) -> set[int]:
     found: set[int] = set()
     for pid in pids:
         argv = processes.argv(pid)
-        names = (b if a == "--name" else a[7:] for a, b in zip(argv, argv[1:]) if a.split("=")[0] == "--name")
-        name = next(names, None)
+        name = _name_given(argv)
         if name and _is_client(argv) and os.geteuid() in (0, processes.uid(pid)):
             program = os.path.basename(argv[0])
             try:
@@ -97,7 +90,7 @@ def started_by(pids: set[int]) -> set[int]:
     return found
 
 
-def _unit_around(owners: Owners, engine: Engine, facts: dict[str, Any], around: str | None) -> Target | None:
+def _unit_around(owners: Owners, engine: Engine, facts: dict[str, Any], around: str | None) -> Group | None:
     """A quadlet, or a unit that runs the engine's command and waits. Either makes a new container at its start."""
     labelled = (facts["Config"].get("Labels") or {}).get("PODMAN_SYSTEMD_UNIT")
     for name in dict.fromkeys(filter(None, (labelled, around))):
@@ -111,8 +104,16 @@ def _unit_around(owners: Owners, engine: Engine, facts: dict[str, Any], around: 
         argv = processes.argv(pid)
         mine = {name, f"--name={name}", facts["Id"]}.intersection(argv)
         unnamed = facts["Config"].get("Image") in argv and not any(word.startswith("--name") for word in argv)
-        if _is_client(argv) and (mine or (unnamed and "_" in name)) and (target := owners.unit_of(pid, owner_of(pid))):
-            return target
+        if _is_client(argv) and (mine or (unnamed and "_" in name)) and (group := owners.unit_of(pid, owner_of(pid))):
+            return group
+    return None
+
+
+def _name_given(argv: list[str]) -> str | None:
+    for word, following in zip(argv, argv[1:]):
+        option, equals, value = word.partition("=")
+        if option == "--name":
+            return value if equals else following
     return None
 
 

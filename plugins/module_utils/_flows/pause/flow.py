@@ -3,23 +3,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from functools import partial
 
-from ..._probe.devices import read_devices
-from ..._probe.model import Device
+from ..._lease.account import Account
+from ..._probe import memory_wait
+from ..._probe.model import Snapshot
 from ..._probe.snapshot import snapshot
-from ..._record.lease import Step
-from ..._steps.kinds import PAUSES
-from ..._system import clock
+from ..._record.lease import Lease, same_step
+from ..._record.step_types import PauseStep
+from ..._steps import recorder
 from ..._system.errors import Failure, explain
-from .. import tenancy
+from .. import leasing, options
 from ..call import Call, Options
-from . import arguments, report, survey
+from . import arguments, report, restore, shared, steps, survey
+from .act import Actor
 from .arguments import Settings
+from .examine import examine
+from .measure import measured
+from .need import Need
+from .plan import Done, Facts, Move, Plan, Verdict, is_stopped, plan
 from .target import OWN_WORK, Target
-
-if TYPE_CHECKING:
-    from .act import Actor
 
 _LAST_CHANCE = 2.0
 
@@ -39,257 +42,212 @@ OPTIONS: Options = {
 def run(call: Call) -> None:
     settings = arguments.parse(call.params)
     call.result.update(paused=[], left=[], restored=[])
-    if call.params["state"] == "restored":
-        from .restore import restore
-
-        restore(call, settings)
-        return
-    with tenancy.enter(call) as held:
-        Pause(call, held, settings).run()
+    with leasing.enter(call) as account:
+        if call.params["state"] == "restored":
+            restore.run(call, account, settings)
+        else:
+            _Pausing(call, account, settings, _look(call, account, settings)).run()
 
 
-class Pause:
-    def __init__(self, call: Call, held: tenancy.Tenancy, settings: Settings) -> None:
-        self.call, self.held, self.settings = call, held, settings
-        self.lease = held.lease if held.lease and not held.lease.closing else None
-        if self.lease and not call.check_mode:
-            self._finish_interrupted()
-        self.seen = snapshot(held.wanted_devices())
-        self.devices, self.ids = self.seen.devices, [device.id for device in self.seen.devices]
-        if not self.lease or self.lease.data["exclusive"]:
-            held.require_unclaimed(self.ids)
-        self.need = {device.id: self._need_on(device) for device in self.devices} if settings.need else {}
-        self.before = self.lease.steps(*PAUSES) if self.lease else []
-        elsewhere = [step for other in held.others for step in other.steps(*PAUSES)]
-        names = [step["names"] for step in (*self.before, *elsewhere)]
-        self.targets = survey.find(settings, self.seen, names, call.warnings)
-        self.ours = self._own_work()
+def _look(call: Call, account: Account, settings: Settings) -> Snapshot:
+    """The devices, once no server that concerns us is on its way back."""
+    account.make_ready()
+    lease = account.open_lease
+    # A call that died in mid-stop left something neither up nor down. It is put back, and then looked at anew.
+    if lease and not call.check_mode and (cut_short := [s for s in lease.pauses if s["state"] == "stopping"]):
+        call.changed = True
+        account.restore(lease, cut_short)
+    while True:
+        seen = snapshot(options.devices(call.params, account.lease))
+        ids = [device.id for device in seen.devices]
+        if not account.make_ready(ids, partial(shared.concerns_us, settings, ids)):
+            return seen
+
+
+class _Pausing:
+    def __init__(self, call: Call, account: Account, settings: Settings, seen: Snapshot) -> None:
+        """Gathers the facts."""
+        self.call, self.account, self.settings, self.seen = call, account, settings, seen
+        self.devices, self.ids = seen.devices, [device.id for device in seen.devices]
+        lease = account.open_lease
+        if not lease or lease.record["exclusive"]:
+            account.require_unclaimed(self.ids)
+        self.need = Need(settings.need, seen, lease)
+        self.earlier = lease.pauses if lease else []
+        names = [step["names"] for one in account.leases for step in one.pauses]
+        targets = survey.find(settings, seen, names, call.warnings)
+        spare = None
+        if self.need.met(self.devices) and not settings.exclusive:
+            room = self.need.room(self.devices)
+            spare = {key: room.get(key, 0) - size for key, size in self.need.by_device.items()}
+        else:
+            targets = examine(targets, settings, self.devices)
+        theirs = {other.name: other.pauses for other in account.others if other.same_boot}
+        self.copies = shared.needed(theirs, self.earlier, targets, self.ids, spare, settings.exclusive)
+        self.targets = {target.key: target for target in targets}
+        self.done: dict[str, Done] = {}
 
     def run(self) -> None:
-        room = self._room(self.devices)
-        short = self._short(room)
-        acting = bool(short) or not self.need or self.settings.exclusive
-        shared = self._shared(room, acting)
-        if acting and self.targets:
-            from .choice import weigh
+        call, first = self.call, self._plan()
+        for key, verdict in first.verdicts.items():
+            if verdict != Verdict():
+                call.warnings += report.problems(self.targets[key], verdict)
+        if first.moves is None:
+            raise self._too_little(first, "Nothing was stopped.")
+        if call.check_mode:
+            self._predict(first.moves)
+            return
+        if first.moves or self.copies:
+            self._apply(first.moves)
+        elif self.account.open_lease:
+            self.account.acquire(self.ids)
+        lease = self.account.lease
+        self._report(lease.pauses if lease else [], self.need.room(self.devices), predicted=False)
 
-            self.call.warnings += weigh(self.targets, self.settings, self.devices, [*self.before, *shared])
-        chosen = self._choose(short)
-        if chosen is None:
-            raise self._too_little(room, "Nothing was stopped.")
-        self.call.changed |= self.call.check_mode and bool(chosen or shared)
-        if self.call.check_mode:
-            kept = [step for step in self.before if all(step["target"] != target.key for target in chosen)]
-            steps = [*kept, *shared, *self._rehearse(chosen, room)]
-        elif chosen or shared:
-            room = self._apply(chosen, shared)
-            steps = self.held.lease.steps(*PAUSES) if self.held.lease else []
-        else:
-            steps = self.before
-            if self.lease:
-                self.held.acquire(self.ids)
-        self._report(steps, room, predicted=self.call.check_mode and bool(chosen))
+    def _facts(self) -> Facts:
+        unloaded = {step["target"] for step in (*self.earlier, *self.copies) if step["kind"] == "models"}
+        return Facts(list(self.targets.values()), self.ids, self.need.short(self.devices), unloaded, self.done)
 
-    # Observe.
+    def _plan(self) -> Plan:
+        return plan(self._facts(), self.settings)
 
-    def _finish_interrupted(self) -> None:
-        """A call that died in mid-stop left something neither up nor down. It is put back, and then looked at anew."""
-        assert self.lease
-        if steps := [step for step in self.lease.steps(*PAUSES) if step["state"] == "stopping"]:
-            from ..._lease.release import restore_services
+    def _predict(self, moves: list[Move]) -> None:
+        self.call.changed |= bool(moves or self.copies)
+        moved = {move.target.key for move in moves}
+        pauses = [*(step for step in self.earlier if step["target"] not in moved), *self.copies]
+        room = self.need.room(self.devices)
+        for move in moves:
+            pauses += steps.Steps(self.settings, self.devices).rehearse(move)
+            room = {key: size + move.target.memory.get(key, 0) for key, size in room.items()}
+        self._report(pauses, room, predicted=bool(moves))
 
-            self.call.changed = True
-            restore_services(self.held.store, self.lease, steps)
+    # Act and verify.
 
-    def _need_on(self, device: Device) -> int:
-        assert self.settings.need
-        if device.free_bytes is None or device.total_bytes is None:
-            why = "so nothing was stopped for it. Leave need out, or run as root"
-            raise Failure("probe_failed", f"The free memory of {device.label} is unknown, {why}.")
-        return self.settings.need.of(device.total_bytes)
-
-    def _own_work(self) -> dict[str, int]:
-        """What our lease's jobs hold. The need was theirs, so asking again while they run changes nothing."""
-        if not self.need or not self.lease or not self.lease.steps("job"):
-            return {}
-        from .shared import held_by_jobs
-
-        return held_by_jobs(self.lease, self.seen)
-
-    def _room(self, devices: list[Device]) -> dict[str, int]:
-        """What our work could have on each device: what is free, and what our lease has already."""
-        room = {one.id: one.free_bytes + self.ours.get(one.id, 0) for one in devices if one.free_bytes is not None}
-        if self.lease and self.lease.steps("hold"):
-            from ..._steps import hold
-
-            kept = hold.lendable(self.lease)
-            room = {device_id: size + (kept.get(device_id) or 0) for device_id, size in room.items()}
-        return room
-
-    def _short(self, room: dict[str, int]) -> dict[str, int]:
-        return {key: size - room.get(key, 0) for key, size in self.need.items() if size > room.get(key, 0)}
-
-    # Plan.
-
-    def _shared(self, room: dict[str, int], acting: bool) -> list[Step]:
-        if not any(other.steps(*PAUSES) for other in self.held.others):
-            return []
-        from .shared import needed
-
-        spare = None if acting else {key: room[key] - size for key, size in self.need.items()}
-        return needed(self.held.others, self.before, self.targets, self.ids, spare, self.settings.exclusive)
-
-    def _choose(self, short: dict[str, int]) -> list[Target] | None:
-        if not any(target.way for target in self.targets):
-            return None if short else []
-        from .choice import choose
-
-        return choose(self.targets, self.settings, self.devices, short)
-
-    def _rehearse(self, chosen: list[Target], room: dict[str, int]) -> list[Step]:
-        """Check mode: the steps that would be taken. Adds what they would free to `room`."""
-        steps = []
-        for target in chosen:
-            from .act import new_step, unload_step
-
-            common = (self.settings, self.ids, any(device.unified for device in self.devices))
-            if target.way == "stop":
-                steps.append(new_step(target, "stop", *common))
-            else:
-                steps += [unload_step(target, number, *common) for number in range(len(target.servers))]
-            room.update({key: size + target.held.get(key, 0) for key, size in room.items()})
-        return steps
-
-    # Apply and verify.
-
-    def _apply(self, chosen: list[Target], shared: list[Step]) -> dict[str, int]:
-        from .act import Actor
-
-        self.lease = self.held.acquire(self.ids)
-        actor = Actor(self.lease, self.held.others, self.settings, self.devices)
-        actor.warnings = self.call.warnings
+    def _apply(self, moves: list[Move]) -> None:
+        lease = self.account.acquire(self.ids)
+        actor = Actor(lease, self.account.others, steps.Steps(self.settings, self.devices), self.call.warnings)
         try:
-            self.lease.mark("paused")
-            for step in shared:
+            lease.mark("paused")
+            for step in self.copies:
                 actor.write(step)
                 actor.changed = True
-            room = self._take(actor, chosen)
+            while moves:
+                self._make(actor, moves[0])
+                moves = self._plan_again(expected=moves[1:])
         except Exception as error:
-            self._roll_back(actor, error)
+            self._roll_back(lease, actor.taken, error)
             raise
         finally:
             self.call.changed |= actor.changed
-        if self.lease.steps("recorder"):
-            from ..._steps import recorder
+        self._put_back_futile(lease, actor.taken)
+        recorder.sample_now(lease)
 
-            recorder.sample_now(self.lease)
-        return room
+    def _make(self, actor: Actor, move: Move) -> None:
+        """One move, and a measurement."""
+        target = move.target
+        if move.way == "stop":
+            actor.stop(move)
+            self.done[target.key] = Done("stop")
+            drained, self.devices = actor.settle(move, self.devices, self.need.met)
+            if not drained:
+                self.call.warnings.append(f"{target.label} has stopped, but most of its memory is still in use.")
+            return
+        problem = actor.unload(target)
+        if not problem and not actor.settle(move, self.devices, self.need.met)[0]:
+            problem = "kept its memory when it was unloaded"
+        self._look_again()
+        self.targets[target.key] = measured(target, self.seen)
+        self.done[target.key] = Done("unload", problem)
+        if problem:
+            self.call.warnings.append(f"{target.label} could not be unloaded: it {problem}.")
+        else:
+            actor.count_freed(self.targets[target.key])
 
-    def _take(self, actor: Actor, plan: list[Target]) -> dict[str, int]:
-        """One step, a measurement, and a new plan, until nothing is left to do."""
-        from .choice import after_unload
+    def _plan_again(self, expected: list[Move]) -> list[Move]:
+        rest = self._plan()
+        foreseen = {move.target.key for move in expected}
+        if self.settings.need and (rest.moves is None or any(move.target.key not in foreseen for move in rest.moves)):
+            # It fell short. The last of the memory may be a moment away, and is cheaper than another step.
+            memory_wait.until(self.ids, self.need.met, _LAST_CHANCE)
+            self._look_again()
+            rest = self._plan()
+        if rest.moves is None:
+            raise self._too_little(rest, "Everything was put back.")
+        return rest.moves
 
-        def met(devices: list[Device]) -> bool:
-            return bool(self.need) and not self._short(self._room(devices))
+    def _look_again(self) -> None:
+        self.seen = snapshot(self.ids)
+        self.devices = self.seen.devices
 
-        devices, futile = self.devices, []
-        while plan:
-            target, *expected = plan
-            way, target.way = target.way, None
-            if way == "stop":
-                actor.stop(target)
-                target.done = True
-                drained, devices = actor.settle(target, way, devices, met)
-                if not drained:
-                    self.call.warnings.append(f"{target.label} has stopped, but most of its memory is still in use.")
-            else:
-                problem = actor.unload(target)
-                if not problem and not actor.settle(target, "unload", devices, met)[0]:
-                    problem = "kept its memory when it was unloaded"
-                seen = snapshot(self.ids)
-                devices = seen.devices
-                survey.measure(target, seen)
-                after_unload(target, self.settings, problem)
-                if problem:
-                    self.call.warnings.append(f"{target.label} could not be unloaded: it {problem}.")
-                    futile.append(target.key)
-                else:
-                    actor.count_freed(target)
-            rest = self._choose(self._short(self._room(devices)))
-            if self.need and (rest is None or not set(rest) <= set(expected)):
-                # It fell short. The last of the memory may be a moment away, and is cheaper than another step.
-                clock.wait_for(lambda: met(read_devices(self.ids)), _LAST_CHANCE, slowest=0.1)
-                self.seen = snapshot(self.ids)
-                devices = self.seen.devices
-                rest = self._choose(self._short(self._room(devices)))
-            if rest is None:
-                raise self._too_little(self._room(devices), "Everything was put back.")
-            plan = rest
-        if steps := [step for step in actor.taken if step["kind"] == "models" and step["target"] in futile]:
+    def _put_back_futile(self, lease: Lease, taken: list[PauseStep]) -> None:
+        """The unloads that freed nothing, now that the need is met without them."""
+        failed = {key for key, done in self.done.items() if done.problem}
+        if futile := [step for step in taken if step["kind"] == "models" and step["target"] in failed]:
             try:
-                self._put_back(actor, steps)  # the need was met without them
+                self.call.result["restored"] = self.account.restore(lease, futile)
             except Failure as failure:
                 self.call.warnings.append(failure.msg)
-        return self._room(devices)
 
-    def _put_back(self, actor: Actor, steps: list[Step]) -> None:
-        from ..._lease.release import restore_services
-
-        self.call.result["restored"] = restore_services(self.held.store, actor.lease, steps)
-
-    def _roll_back(self, actor: Actor, cause: Exception) -> None:
+    def _roll_back(self, lease: Lease, taken: list[PauseStep], cause: Exception) -> None:
         try:
-            self._put_back(actor, actor.taken)
+            self.call.result["restored"] = self.account.restore(lease, taken)
         except Failure as failure:
             cause_text = explain(cause).replace("Everything was put back. ", "")
             raise Failure(failure.reason, f"{cause_text}\n{failure.msg}", **failure.details) from cause
 
     # Report.
 
-    def _too_little(self, room: dict[str, int], outcome: str) -> Failure:
-        offered = [target for target in self.targets if target.way]
-        most = {key: room.get(key, 0) + sum(target.held.get(key, 0) for target in offered) for key in self.need}
-        left = [target for target in self.targets if target not in offered and not target.done]
-        self.call.result["left"] = [target.left_view(self.ids) for target in left]
-        whys = {pid: target.why_left(self.ids) for target in left for pid in target.pids}
-        counted = {pid for target in offered for pid in target.pids}
-        return report.too_little(self.seen, self.need, most, counted, whys, outcome)
+    def _too_little(self, failed: Plan, outcome: str) -> Failure:
+        facts, most = self._facts(), {**dict.fromkeys(self.ids, 0), **self.need.room(self.devices)}
+        counted: set[int] = set()
+        whys: dict[int, str] = {}
+        for target in facts.targets:
+            verdict = failed.verdicts[target.key]
+            if verdict.way:
+                counted |= target.pids
+                most = {key: size + target.memory.get(key, 0) for key, size in most.items()}
+            elif not is_stopped(target, facts):
+                item = report.left_entry(target, verdict, self.ids)
+                self.call.result["left"].append(item)
+                whys.update(dict.fromkeys(target.pids, item["why"]))
+        return report.too_little(self.seen, self.need.by_device, most, counted, whys, outcome)
 
-    def _report(self, steps: list[Step], room: dict[str, int], predicted: bool) -> None:
-        call, paused = self.call, {step["target"] for step in steps}
-        for step in steps:
-            item = report.entry(step, self.ids, already=any(step is old for old in self.before))
+    def _report(self, pauses: list[PauseStep], room: dict[str, int], predicted: bool) -> None:
+        call, verdicts = self.call, self._plan().verdicts
+        for step in pauses:
+            item = report.entry(step, self.ids, already=self._is_earlier(step))
             call.result["paused"].append(item)
             call.summary.append(report.paused_line(item, step, call.check_mode))
-            if not item["already"]:
-                call.warnings += [f"{item['name']}: {note}." for note in step.get("launch", {}).get("notes", ())]
-        if not steps:
+            if step["kind"] == "process" and not item["already"]:
+                call.warnings += [f"{item['name']}: {note}." for note in step["launch"]["notes"]]
+        if not pauses:
             call.summary.append("Nothing needs to be paused.")
-        left = [target for target in self.targets if target.key not in paused or self._back(target, steps)]
+        # One that runs although an earlier call stopped it is left too.
+        paused = {step["target"] for step in pauses if step["kind"] == "models" or not self._is_earlier(step)}
+        left = [target for target in self.targets.values() if target.key not in paused]
         for target in left:
-            call.result["left"].append(target.left_view(self.ids))
-            call.summary.append(report.left_line(call.result["left"][-1]))
-            if target.why and not target.way and not target.spare:
-                call.warnings.append(call.summary[-1])
-        call.summary += filter(None, [report.room_line(self.devices, room, self.need, predicted)])
-        self._watch([one for one in left if one.servers and survey.could_use(one, self.devices)])
+            verdict = verdicts[target.key]
+            item = report.left_entry(target, verdict, self.ids)
+            call.result["left"].append(item)
+            call.summary.append(report.left_line(item))
+            if verdict.why and not verdict.way and not verdict.emptied:
+                call.warnings.append(report.left_line(item))
+        if line := report.room_line(self.devices, room, self.need.by_device, predicted):
+            call.summary.append(line)
+        for target in left:
+            if target.servers and target.could_use and target.excluded != OWN_WORK:
+                self._watch(target)
 
-    def _back(self, target: Target, steps: list[Step]) -> bool:
-        """Whether it runs although an earlier call stopped it."""
-        mine = [step for step in steps if step["target"] == target.key]
-        return all(step["kind"] != "models" and any(step is old for old in self.before) for step in mine)
+    def _is_earlier(self, step: PauseStep) -> bool:
+        return any(same_step(step, old) for old in self.earlier)
 
-    def _watch(self, targets: list[Target]) -> None:
-        """Servers that are up and load on demand: warn of the idle ones, and have the receipt name any that loads."""
-        lease = None if self.call.check_mode else self.held.lease
-        for target in (one for one in targets if one.excluded != OWN_WORK):
-            server = next(one for one in target.recognised if one.api.reloads())
-            idle = len(server.pids) == 1 if server.api.LOADS_IN_CHILDREN else not target.held
-            if idle and not target.excluded and not self.settings.exclusive:
-                risk = "A client can make it load a model at any time. Set exclusive to keep it down."
-                self.call.warnings.append(f"{target.label} is idle and was left up. {risk}")
-            if lease and all(step["watched"] != target.key for step in lease.steps("watch")):
-                from ..._steps import watch
-
-                step = watch.new_step(server.api, server.kind, server.pids, target.held_on(lease.devices))
-                lease.add({**step, "label": target.label, "watched": target.key})
+    def _watch(self, target: Target) -> None:
+        """For a server that is up and loads on demand: warn if it is idle, and have the receipt say if it loads."""
+        server = next(one for one in target.servers if one.api.reloads())
+        idle = len(server.pids) == 1 if server.api.LOADS_IN_CHILDREN else not target.memory
+        if idle and not target.excluded and not self.settings.exclusive:
+            risk = "A client can make it load a model at any time. Set exclusive to keep it down."
+            self.call.warnings.append(f"{target.label} is idle and was left up. {risk}")
+        lease = None if self.call.check_mode else self.account.open_lease
+        if lease and all(step["watched"] != target.key for step in lease.watches):
+            lease.add(steps.watch(target, server, lease.devices))

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Targets beyond the servers that run and are recognised: what `servers` names, and what a socket would start."""
+"""Beyond the servers that run and are recognised: what `servers` names, and what a socket would start."""
 
 from __future__ import annotations
 
@@ -9,18 +9,21 @@ from contextlib import suppress
 
 from ..._probe.model import Snapshot
 from ..._probe.owners import owner_of
-from ..._servers import recognise
+from ..._servers import recognise, sockets
 from ..._steps import unit_graph
 from ..._system import files, processes, systemd
 from ..._system.errors import Failure
 from ..._system.systemd import Manager
+from . import containers
 from .arguments import Entry
+from .group import Group, server_at
+from .names import process_names
 from .owners import Owners
-from .target import Server, Target, process_names
+from .placing import place
 
 
 def add_unit(owners: Owners, entry: Entry, seen: Snapshot) -> bool:
-    """Whether such a unit exists. It becomes a target if it runs, or if something could activate it."""
+    """Whether such a unit exists. It becomes a group if it runs, or if something could activate it."""
     plain = re.fullmatch(r"[\w:.@\\-]+", entry.value) and not entry.value.isdecimal()
     if entry.field not in ("name", "unit") or not plain or not systemd.booted():
         return False
@@ -38,7 +41,7 @@ def add_unit(owners: Owners, entry: Entry, seen: Snapshot) -> bool:
             facts = next((owners.facts(uid, unit) for unit in unit_graph.related(facts, "Triggers")), facts)
         triggers = unit_graph.show(Manager(uid), unit_graph.related(facts, "TriggeredBy"))
         if any(map(unit_graph.running, [facts, *triggers])):
-            owners.unit(uid, facts).names |= {f"unit:{entry.value}"}
+            owners.unit(uid, facts).add_names(f"unit:{entry.value}")
             break
     return exists
 
@@ -47,39 +50,36 @@ def add_other(owners: Owners, entry: Entry, table: dict[int, processes.Stat]) ->
     """Whether a container or process of that name exists."""
     pids = []
     if entry.field == "port":
-        from ..._servers import sockets
-
         wanted = {one.inode for one in sockets.listeners(os.getpid()) if str(one.port) == entry.value}
         pids = [pid for pid in table if wanted and table[pid].ppid and wanted & sockets.inodes([pid])]
     elif entry.field in ("name", "process", "pid"):
         pids = [pid for pid in table if entry.matches({f"pid:{pid}", f"uid:{processes.uid(pid)}", *process_names(pid)})]
     pids = [pid for pid in pids if processes.argv(pid)]
     for pid in pids:
-        taken = next((target for target in owners.targets.values() if pid in target.pids), None)
+        taken = next((group for group in owners.groups.values() if pid in group.pids), None)
         if taken or not any(parent.pid in pids for parent in processes.ancestors(pid)):
-            target = taken or owners.place(Server(pid, None, processes.descendants([pid], table)))
-            target.names.add(f"{'label' if entry.field == 'name' else entry.field}:{entry.value}")
+            group = taken or place(owners, server_at(pid, None, processes.descendants([pid], table)))
+            group.add_names(f"{'label' if entry.field == 'name' else entry.field}:{entry.value}")
     if pids or entry.field not in ("name", "container") or not re.fullmatch(r"[\w.-]+", entry.value):
         return bool(pids)
-    from .containers import named
-
-    found = named(owners, entry.value, entry.uid)
-    if isinstance(found, Target):
-        found.names.add(f"container:{entry.value}")
+    found = containers.named(owners, entry.value, entry.uid)
+    if isinstance(found, Group):
+        found.add_names(f"container:{entry.value}")
     return bool(found)
 
 
-def complete(target: Target, table: dict[int, processes.Stat]) -> None:
+def complete(group: Group, table: dict[int, processes.Stat]) -> None:
     """A named unit with no recognised server in it stands for itself."""
-    if target.kind != "unit" or target.servers or not unit_graph.running(target.unit):
+    if group.kind != "unit" or group.servers or not unit_graph.running(group.unit):
         return
-    main = int(target.unit["MainPID"] or 0)
+    main = int(group.unit["MainPID"] or 0)
     owners = {pid: owner_of(pid) for pid in table}
-    name, uid = target.owner.name, target.owner.uid
-    target.pids |= {pid for pid, owner in owners.items() if name in (owner.name, owner.unit) and owner.uid == uid}
-    target.pids |= processes.descendants([main], table) if main else set()
-    if target.pids:
-        target.servers.append(Server(main or min(target.pids), None, set(target.pids)))
+    name, uid = group.owner.name, group.owner.uid
+    pids = group.pids | {pid for pid, owner in owners.items() if name in (owner.name, owner.unit) and owner.uid == uid}
+    if main:
+        pids |= processes.descendants([main], table)
+    if pids:
+        group.add_server(server_at(main or min(pids), None, pids))
 
 
 def add_dormant(owners: Owners) -> None:
@@ -95,7 +95,7 @@ def add_dormant(owners: Owners) -> None:
             for facts in served + unit_graph.show(manager, (name for name in behind if name.endswith(".service"))):
                 kind = recognise.kind_of_command(*recognise.program_of(unit_graph.command(facts)))
                 if kind and not unit_graph.running(facts):
-                    owners.unit(uid, facts).names.add(f"kind:{kind}")
+                    owners.unit(uid, facts).add_names(f"kind:{kind}")
 
 
 def _managers() -> list[int | None]:

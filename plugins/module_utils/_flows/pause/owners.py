@@ -13,7 +13,9 @@ from ..._system import files, processes
 from ..._system.errors import Failure
 from ..._system.systemd import Manager
 from ..._system.text import printable
-from .target import Server, Target, process_name, unit_names
+from .group import Group
+from .names import process_name, unit_names
+from .target import Server
 
 # Never stopped, even by name.
 _VITAL = re.compile(
@@ -36,74 +38,62 @@ _START_UP_SECONDS = 60.0
 
 
 class Owners:
-    """Sorts servers into targets, asking systemd and the engines once about each."""
+    """Sorts servers into groups, asking systemd and the engines once about each."""
 
     def __init__(self) -> None:
-        self.targets: dict[str, Target] = {}
+        self.groups: dict[str, Group] = {}
         self._units: dict[tuple[int | None, str], dict[str, str]] = {}
-
-    def place(self, server: Server) -> Target:
-        owner = owner_of(server.pid)
-        try:
-            if owner.kind == "container":
-                from .containers import target_of
-
-                target = target_of(self, server, owner)
-            else:
-                target = self.unit_of(server.pid, owner) or self.process(server, owner)
-        except Failure as failure:
-            target = self.process(server, owner)
-            target.no_stop = failure.msg
-        target.servers.append(server)
-        target.pids |= server.pids
-        return target
 
     def facts(self, uid: int | None, unit: str) -> dict[str, str]:
         if (uid, unit) not in self._units:
             (self._units[uid, unit],) = unit_graph.show(Manager(uid), [unit])
         return self._units[uid, unit]
 
-    def unit_of(self, pid: int, owner: Owner) -> Target | None:
+    def unit_of(self, pid: int, owner: Owner) -> Group | None:
         """The unit whose start runs this process, or that was named and contains it."""
         if not owner.kind.endswith("_unit") or not owner.name or _VITAL.fullmatch(owner.name):
             return None
-        if named := self.targets.get(_unit_key(owner.uid, owner.name)):
+        if named := self.groups.get(_unit_key(owner.uid, owner.name)):
             return named
         if os.geteuid() not in (0, owner.uid) and owner.uid is not None:
             raise Failure("blocked", f"it is {processes.user_name(owner.uid)}'s {owner.name}, and we are not root")
         facts = self.facts(owner.uid, owner.name)
         return self.unit(owner.uid, facts) if _runs(facts, pid) else None
 
-    def unit(self, uid: int | None, facts: dict[str, str]) -> Target:
+    def unit(self, uid: int | None, facts: dict[str, str]) -> Group:
         name, key = facts["Id"], _unit_key(uid, facts["Id"])
-        if key not in self.targets:
+        if key not in self.groups:
             label = name if uid in (None, os.geteuid()) else f"{name} of {processes.user_name(uid or 0)}"
             owner = Owner("system_unit" if uid is None else "user_unit", name, uid)
-            target = self.targets[key] = Target("unit", key, printable(label), owner)
-            target.unit = facts
-            target.names |= {*unit_names(name), f"uid:{uid or 0}"}
+            group = self.groups[key] = Group("unit", key, printable(label), owner, facts)
+            group.add_names(*unit_names(name), f"uid:{uid or 0}")
             if os.geteuid() not in (0, uid):
-                target.no_stop = "only root may stop a system unit (use become)"
-        return self.targets[key]
+                group.forbid_stop("only root may stop a system unit (use become)")
+        return self.groups[key]
 
-    def process(self, server: Server, owner: Owner) -> Target:
+    def process(self, server: Server, owner: Owner) -> Group:
         key = "process:{}:{}:{}".format(*processes.identify(server.pid) or ("", server.pid, 0))
-        target = self.targets[key] = Target("process", key, f"{server.name} (pid {server.pid})", PROCESS)
+        label = f"{server.kind or process_name(server.pid)} (pid {server.pid})"
+        group = self.groups[key] = Group("process", key, label, PROCESS)
+        group.forbid_stop(self._why_not_to_end(server, owner))
+        return group
+
+    def _why_not_to_end(self, server: Server, owner: Owner) -> str | None:
         uid, above = processes.uid(server.pid), [parent.pid for parent in processes.ancestors(server.pid)]
-        keeper = next((process_name(pid) for pid in above if process_name(pid) not in _WRAPPERS), "")
+        launcher = next((process_name(pid) for pid in above if process_name(pid) not in _WRAPPERS), "")
         if owner.kind in ("kubernetes", "slurm"):
-            target.no_stop = f"{owner.kind.title()} manages it"
-        elif os.geteuid() not in (0, uid):
-            target.no_stop = f"it is {processes.user_name(uid or 0)}'s process, and we are not root"
-        elif server.pid in (1, os.getpid(), *(parent.pid for parent in processes.ancestors(os.getpid()))):
-            target.no_stop = "this task runs inside it"
-        elif _SUPERVISORS.fullmatch(keeper):
-            target.no_stop = f"{keeper} would start it again (name that, or its unit, in servers)"
-        elif above and _loops(above[0]):
-            target.no_stop = f"a shell loop would start it again (name pid {above[0]} in servers)"
-        elif not server.kind and self._is_vital(owner, server.pid):
-            target.no_stop = f"it is {owner.name}, which the host needs"
-        return target
+            return f"{owner.kind.title()} manages it"
+        if os.geteuid() not in (0, uid):
+            return f"it is {processes.user_name(uid or 0)}'s process, and we are not root"
+        if server.pid in (1, os.getpid(), *(parent.pid for parent in processes.ancestors(os.getpid()))):
+            return "this task runs inside it"
+        if _SUPERVISORS.fullmatch(launcher):
+            return f"{launcher} would start it again (name that, or its unit, in servers)"
+        if above and _loops(above[0]):
+            return f"a shell loop would start it again (name pid {above[0]} in servers)"
+        if not server.kind and self._is_vital(owner, server.pid):
+            return f"it is {owner.name}, which the host needs"
+        return None
 
     def _is_vital(self, owner: Owner, pid: int) -> bool:
         if not owner.name or not _VITAL.fullmatch(owner.name) or owner.name.startswith("gpulease-server-"):

@@ -1,77 +1,157 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Which servers to pause: the cheapest set that frees enough on every device. Pure."""
+"""Which targets to pause, how, and in what order. Pure: it is made anew from the facts after every step."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal, NamedTuple
 
-UNLOAD, SERVICE, PROCESS = range(3)
-# The search is exact within this many branches. Past them, the best set so far will do.
-MOST_BRANCHES = 20_000
+from . import cheapest
+from .arguments import Settings
+from .target import Target
 
-
-class Offer(NamedTuple):
-    name: str
-    rung: int  # on the ladder above
-    busy: bool
-    frees: Mapping[str, int]  # by device
-
-    @property
-    def rank(self) -> int:
-        return 2 * self.rung + self.busy
-
-    @property
-    def size(self) -> int:
-        return sum(self.frees.values())
+Way = Literal["unload", "stop"]
 
 
-def in_order(offers: Sequence[Offer]) -> list[Offer]:
-    """The gentlest first, and among equals the largest, which may turn out to be enough."""
-    return sorted(offers, key=lambda offer: (offer.rank, -offer.size, offer.name))
+class Done(NamedTuple):
+    """What this call has done to a target."""
+
+    way: Way
+    problem: str | None = None  # why an unload did not work
 
 
-def choose(offers: Sequence[Offer], short: Mapping[str, int]) -> list[Offer] | None:
-    """The offers to take, in order, to free `short` bytes on each device. None if all of them are not enough."""
-    devices = [device for device, amount in short.items() if amount > 0]
-    useful = in_order([offer for offer in offers if any(offer.frees.get(device) for device in devices)])
-    # Deciding the costliest first cuts the search soonest.
-    useful.sort(key=lambda offer: -offer.rank)
-    gives = [[offer.frees.get(device, 0) for device in devices] for offer in useful]
-    base, unit = len(useful) + 1, sum(offer.size for offer in useful) + 1
-    # Any number on a lower rung cost less than one on a higher, and idle ones less than a busy one. Then size decides.
-    prices = [unit * base**offer.rank + offer.size for offer in useful]
-    rest = [[0] * len(devices)]  # rest[n]: what the offers from n on free together
-    for amounts in reversed(gives):
-        rest.append([a + b for a, b in zip(amounts, rest[-1])])
-    rest.reverse()
-    missing = [short[device] for device in devices]
-    if any(lack > there for lack, there in zip(missing, rest[0])):
-        return None
-    best = _sparing(useful, gives, [there - lack for lack, there in zip(missing, rest[0])])
-    lowest = sum(prices[at] for at in best)
-    stack: list[tuple[int, list[int], int, tuple[int, ...]]] = [(0, missing, 0, ())]
-    for _branch in range(MOST_BRANCHES):
-        if not stack:
-            break
-        at, lacks, price, taken = stack.pop()
-        if price >= lowest:
-            continue
-        if all(lack <= 0 for lack in lacks):
-            best, lowest = list(taken), price
-        elif all(lack <= there for lack, there in zip(lacks, rest[at])):
-            lacks_with_it = [lack - given for lack, given in zip(lacks, gives[at])]
-            stack.append((at + 1, lacks_with_it, price + prices[at], (*taken, at)))
-            stack.append((at + 1, lacks, price, taken))
-    return in_order([useful[at] for at in best])
+class Facts(NamedTuple):
+    targets: Sequence[Target]
+    device_ids: list[str]
+    short: Mapping[str, int]  # of the need, on each device that lacks some
+    unloaded_earlier: Collection[str] = ()  # the keys of the targets that an earlier call or another lease unloaded
+    done: Mapping[str, Done] = {}  # by key
 
 
-def _sparing(offers: Sequence[Offer], gives: list[list[int]], spare: list[int]) -> list[int]:
-    """A good set to start from: take all, then let off whoever can be, the costliest rung and the smallest first."""
-    kept = []
-    for at in sorted(range(len(offers)), key=lambda at: (-offers[at].rank, offers[at].size)):
-        if all(given <= room for given, room in zip(gives[at], spare)):
-            spare = [room - given for given, room in zip(gives[at], spare)]
+class Verdict(NamedTuple):
+    way: Way | None = None  # how it can be paused now
+    why: str | None = None  # why it is left, if there is more to say than that it is not needed
+    emptied: bool = False  # it has no model loaded, so only a need justifies a stop
+
+
+class Move(NamedTuple):
+    target: Target
+    way: Way
+    apart: frozenset[str] = frozenset()  # the dependants of its unit that have steps of their own
+
+
+class Plan(NamedTuple):
+    verdicts: dict[str, Verdict]  # for every target, by key
+    moves: list[Move] | None  # None if the need cannot be met
+
+
+def plan(facts: Facts, settings: Settings) -> Plan:
+    verdicts = {target.key: _judge(target, facts, settings) for target in facts.targets}
+    ways = {key: verdict.way for key, verdict in verdicts.items() if verdict.way}
+    by_key = {target.key: target for target in facts.targets}
+    takes_all = settings.exclusive or not settings.need
+    certain: list[cheapest.Offer] = []
+    optional: list[cheapest.Offer] = []
+    for key, way in ways.items():
+        offer = _offer(by_key[key], way, facts.device_ids)
+        if takes_all and not verdicts[key].emptied:
+            certain.append(offer)
         else:
-            kept.append(at)
-    return kept
+            optional.append(offer)
+    lacking = {key: size - sum(offer.frees[key] for offer in certain) for key, size in facts.short.items()}
+    more = cheapest.choose(optional, lacking)
+    if more is None:
+        return Plan(verdicts, None)
+    moves = [Move(by_key[offer.name], ways[offer.name]) for offer in cheapest.in_order([*certain, *more])]
+    return Plan(verdicts, _with_dependants(moves, facts))
+
+
+def in_the_way(target: Target, settings: Settings, device_ids: list[str]) -> bool:
+    if target.bytes_on(device_ids):
+        return True
+    holds_nothing_seen = not target.memory
+    if target.named and not settings.need and holds_nothing_seen and (target.memory_unknown or not target.recognised):
+        return bool(target.servers) or settings.exclusive
+    return settings.exclusive and (target.memory_unknown or (holds_nothing_seen and target.could_use))
+
+
+def preferred(target: Target, method: str) -> Way | None:
+    """The gentlest way that a client cannot undo; failing that, any."""
+    can_unload, can_stop = method != "stop" and not target.no_unload, method != "unload" and not target.no_stop
+    if can_unload and not (can_stop and target.reloads):
+        return "unload"
+    return "stop" if can_stop else None
+
+
+def dependants(target: Target, everyone: Sequence[Target]) -> list[Target]:
+    """The other targets that would go down with it."""
+    return among_units(target.unit_stop["units"], target, everyone) if target.unit_stop else []
+
+
+def among_units(units: Collection[str], target: Target, everyone: Sequence[Target]) -> list[Target]:
+    """The other targets that are one of these units of the target's manager."""
+    same_manager = [other for other in everyone if other.kind == "unit" and other.owner.uid == target.owner.uid]
+    return [other for other in same_manager if other.key != target.key and other.owner.name in units]
+
+
+def is_stopped(target: Target, facts: Facts) -> bool:
+    return target.key in facts.done and facts.done[target.key].way == "stop"
+
+
+def _judge(target: Target, facts: Facts, settings: Settings) -> Verdict:
+    if is_stopped(target, facts):
+        return Verdict()
+    if target.key in facts.done:
+        return _after_unload(target, settings, facts.done[target.key].problem)
+    if target.answers is None or not in_the_way(target, settings, facts.device_ids):
+        return Verdict()
+    way = preferred(target, settings.method)
+    if way == "unload" and not _worth_unloading(target, settings, target.key in facts.unloaded_earlier):
+        return _after_unload(target, settings, None)
+    return Verdict(way, None if way else _obstacle(target, settings.method))
+
+
+def _worth_unloading(target: Target, settings: Settings, unloaded_earlier: bool) -> bool:
+    if unloaded_earlier:  # only if a client has loaded something since
+        return target.reloads and target.loaded
+    return target.loaded or (settings.exclusive and target.reloads)  # the keeper then keeps it empty
+
+
+def _after_unload(target: Target, settings: Settings, problem: str | None) -> Verdict:
+    """What it still holds takes a stop. If the unload worked, that is its overhead, which only a need justifies."""
+    target = target._replace(no_unload=f"it {problem or 'has nothing more to unload'}")
+    way = preferred(target, settings.method)
+    if problem:
+        return Verdict(way, target.no_unload if way else _obstacle(target, settings.method))
+    return Verdict(way if settings.need else None, "it has no model loaded", emptied=True)
+
+
+def _obstacle(target: Target, method: str) -> str:
+    """Why there is no way."""
+    stop = "method is unload" if method == "unload" else target.no_stop
+    unload = "method is stop" if method == "stop" else target.no_unload
+    return f"{stop}, and {unload}"
+
+
+def _offer(target: Target, way: Way, device_ids: list[str]) -> cheapest.Offer:
+    rung = cheapest.PROCESS if target.kind == "process" else cheapest.SERVICE
+    frees = {device_id: target.memory.get(device_id, 0) for device_id in device_ids}
+    return cheapest.Offer(target.key, cheapest.UNLOAD if way == "unload" else rung, target.busy, frees)
+
+
+def _with_dependants(moves: list[Move], facts: Facts) -> list[Move]:
+    """A server that would go down with another is stopped first and in its own right, so that its models return."""
+    found: dict[str, Move] = {}
+    for move in moves:
+        if move.target.key in found:  # as another's dependant
+            continue
+        apart = set()
+        for other in dependants(move.target, facts.targets) if move.way == "stop" else []:
+            if is_stopped(other, facts):
+                apart.add(other.unit["Id"])
+            elif not other.no_stop:
+                apart.add(other.unit["Id"])
+                earlier = found.get(other.key, Move(other, "stop"))
+                found[other.key] = earlier._replace(way="stop")
+        found[move.target.key] = move._replace(apart=frozenset(apart))
+    return list(found.values())

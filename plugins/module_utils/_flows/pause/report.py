@@ -6,28 +6,58 @@ from __future__ import annotations
 from typing import Any
 
 from ..._probe.model import Device, Snapshot
-from ..._record.lease import Step
+from ..._record.step_types import PauseStep
 from ..._system.errors import Failure
-from ..._system.quantities import show_size
+from ..._system.quantities import GIB, show_size
 from ..._system.text import listed
+from .plan import Verdict
+from .target import Target
 
 
-def entry(step: Step, device_ids: list[str], already: bool) -> dict[str, Any]:
+def entry(step: PauseStep, device_ids: list[str], already: bool) -> dict[str, Any]:
     held = sum(step["held_bytes"].get(device_id, 0) for device_id in device_ids)
+    companions = []
+    if step["kind"] == "unit":
+        companions = [name for name in (*step["triggers"], *step["units"]) if name != step["unit"]]
     return {
         **step["view"],
         "kind": step["kind"],
         "how": step["how"],
         "held_bytes": held if held or step["view"]["held_bytes"] is not None else None,
         "models": [model["name"] for memo in step["servers"] for model in memo["models"] or ()],
-        "also_stopped": [name for name in (*step.get("triggers", ()), *step.get("units", ())) if name != step["unit"]],
-        "can_reload": bool(step.get("reloads")),
+        "also_stopped": companions,
+        "can_reload": step["kind"] == "models" and step["reloads"],
         "shared_with": step.get("shared_with"),
         "already": already,
     }
 
 
-def paused_line(item: dict[str, Any], step: Step, check_mode: bool) -> str:
+def left_entry(target: Target, verdict: Verdict, device_ids: list[str]) -> dict[str, Any]:
+    return {**target.view(device_ids), "why": _why_left(target, verdict, device_ids)}
+
+
+def _why_left(target: Target, verdict: Verdict, device_ids: list[str]) -> str:
+    if why := target.excluded or verdict.why:
+        return why
+    if target.bytes_on(device_ids):
+        return "enough is free without it"
+    if target.memory_unknown:
+        return "how much it holds is unknown, which is no reason to stop it"
+    return "it holds memory only on other devices" if target.memory else "it holds no memory there"
+
+
+def problems(target: Target, verdict: Verdict) -> list[str]:
+    """Warnings about the servers whose API is of no use."""
+    found = []
+    for server, answer in zip(target.servers, target.answers or ()):
+        if answer.problem:
+            lost = ", so what it has loaded will not be loaded again" if verdict.way and server.api.reloads() else ""
+            handled = " It is handled through its owner." if verdict.way else ""
+            found.append(f"{target.label} {answer.problem}{lost}.{handled}")
+    return found
+
+
+def paused_line(item: dict[str, Any], step: PauseStep, check_mode: bool) -> str:
     name = item["name"] + (f" (with {listed(item['also_stopped'])})" if item["also_stopped"] else "")
     models = f" Models: {listed(item['models'])}." if item["models"] else ""
     if item["already"] or item["shared_with"]:
@@ -38,7 +68,7 @@ def paused_line(item: dict[str, Any], step: Step, check_mode: bool) -> str:
     line = f"{'Would pause' if check_mode else 'Paused'} {name}: {item['how']}, which {amount}.{models}"
     if item["busy"] and check_mode:
         line += " It is answering a request, which would finish first."
-    if item["can_reload"]:
+    if step["kind"] == "models" and step["reloads"]:
         why = f"It is not stopped, since {step['no_stop']}. " if step["no_stop"] else ""
         line += f" {why}A client can load a model again; the keeper then unloads it again."
     return line
@@ -76,8 +106,8 @@ def too_little(
             for holder in seen.users_of(device.id)
             if holder.pid not in counted
         ]
-        if (unseen := (seen.unattributed(device) or 0) - device.idle_bytes) > 1 << 30:
-            rest.append(f"{show_size(unseen)} with no visible holder")
+        if seen.unexplained(device) > GIB:
+            rest.append(f"{show_size(seen.unexplained(device))} with no visible holder")
         who = "; ".join(rest[:5]) + (f"; and {len(rest) - 5} more" if len(rest) > 5 else "")
         who = who or ("the system" if device.unified else "the driver")
         lines.append(f"{asked}, but pausing frees it only to {show_size(most[device.id])}. The rest is held by {who}.")

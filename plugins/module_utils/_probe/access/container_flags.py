@@ -8,11 +8,12 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from ..._probe.devices import siblings
-from ..._probe.model import Device
-from ..._system import commands, files
+from ..._system import files
 from ..._system.engines import Engine
 from ..._system.errors import Failure
+from ..devices import siblings
+from ..model import Device
+from .variables import BY_VENDOR
 
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 _PODMAN_HELPERS = tuple(f"/usr{local}/{lib}/podman" for local in ("", "/local") for lib in ("libexec", "lib"))
@@ -51,8 +52,8 @@ def inspect_host(engine: Engine, devices: list[Device]) -> Host:
         engine=engine.name,
         rootless=engine.name == "podman" and os.geteuid() != 0,
         selinux=os.path.exists("/sys/fs/selinux/enforce"),
-        has_init=engine.name != "podman" or bool(commands.which("catatonit", _PODMAN_HELPERS)),
-        nvidia_hook=any(map(commands.which, _NVIDIA_HOOKS)),
+        has_init=engine.name != "podman" or bool(files.which("catatonit", _PODMAN_HELPERS)),
+        nvidia_hook=any(map(files.which, _NVIDIA_HOOKS)),
         cdi_names=frozenset(name for found in names for name in found),
         card_numbers={card: number for number, card in enumerate(cards)},
         node_groups={node: os.stat(node).st_gid for node in nodes},
@@ -78,7 +79,10 @@ def device_flags(devices: list[Device], host: Host, mounted: Collection[str] = (
         flags = ["--gpus", '"device=' + ",".join(device.id for device in nvidia) + '"']
     else:
         # CUDA images ask for every card by this variable, which a default nvidia runtime or hook obeys.
-        flags = ["--env=NVIDIA_VISIBLE_DEVICES=void", *(f"--device={_cdi_name(device, host)}" for device in nvidia)]
+        flags = [
+            f"--env={BY_VENDOR['nvidia'].for_containers}=void",
+            *(f"--device={_cdi_name(device, host)}" for device in nvidia),
+        ]
     flags += [f"--device={node}" for node in nodes]
     groups = sorted({host.node_groups.get(node, 0) for node in nodes} - {0})
     if groups:  # by number, since names are looked up in the image

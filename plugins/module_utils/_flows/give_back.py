@@ -1,0 +1,117 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""gpu_lease with `state: released`."""
+
+from __future__ import annotations
+
+from .._lease import policy
+from .._lease.account import Account
+from .._record import daemons, jobs, views, work
+from .._record.lease import Lease
+from .._record.record_types import Receipt
+from .._record.step_types import HoldStep, JobStep
+from .._system.errors import Failure, bad_argument
+from .._system.text import listed
+from . import leasing, options
+from .call import Call
+
+
+def run(call: Call) -> None:
+    forget = options.texts(call.params["forget"], "forget")
+    everything = call.params["all"]
+    if everything and call.params["token"]:
+        raise bad_argument("all", "it cannot be combined with a token.")
+    call.result["receipts"] = []
+    with leasing.enter(call) as account:
+        leases = [lease for lease in account.leases if everything or lease is account.lease]
+        unreadable = list(account.unreadable) if everything else []
+        _require_known(forget, leases)
+        ending = []
+        for lease in leases:
+            if kept := _work_to_keep(call, account, lease):
+                _leave_open(call, account, lease, kept)
+            else:
+                ending.append(lease)
+        call.changed |= bool(ending)
+        failures = [*_release(call, account, ending, forget), *unreadable]
+        if failures:
+            raise _combined(failures)
+        if not leases:
+            _report_gone(call, account)
+
+
+def _require_known(forget: list[str], leases: list[Lease]) -> None:
+    labels = [step["label"] for lease in leases for step in lease.steps]
+    if unknown := sorted(set(forget) - set(labels)):
+        raise bad_argument("forget", f"no step is named {listed(unknown)}. The steps are: {listed(labels) or 'none'}.")
+
+
+def _work_to_keep(call: Call, account: Account, lease: Lease) -> list[JobStep | HoldStep]:
+    """A guest never stops a running job."""
+    if lease.closing:
+        return []
+    alive = [step for step in lease.work if work.is_alive(lease, step)]
+    if call.params["keep_work"]:
+        return alive
+    return [step for step in alive if step["kind"] == "job" and account.ref.is_guest]
+
+
+def _leave_open(call: Call, account: Account, lease: Lease, kept: list[JobStep | HoldStep]) -> None:
+    if not account.ref.is_guest and not call.check_mode:
+        lease.leave_to_host()
+        lease.save_if_possible()
+    call.result["lease"] = views.lease_view(lease)
+    if job := jobs.latest(lease):
+        call.summary.append(views.job_line(job))
+    call.summary += views.staying_lines(lease, kept)
+
+
+def _release(call: Call, account: Account, leases: list[Lease], forget: list[str]) -> list[Failure]:
+    if call.check_mode:
+        for lease in leases:
+            undone = listed(step["label"] for step in lease.steps if step["label"] not in forget)
+            call.summary.append(f"Would release the lease {lease.name}" + (f", and undo: {undone}." if undone else "."))
+        return []
+    # All are marked before the lock is first let go. Then no keeper starts what is to be forgotten, and each keeper
+    # can restore its own lease while we wait for another's slow server.
+    for lease in leases:
+        why = policy.reason_to_release(lease) or "it was released"
+        _forget(lease, forget)
+        lease.begin_closing(why)
+    for lease in leases[1:]:
+        daemons.poke(lease.folder, "keeper")
+    failures = []
+    for lease in leases:
+        try:
+            _report(call, account.release(lease, "it was released"))
+        except Failure as failure:
+            failures.append(failure)
+    return failures
+
+
+def _forget(lease: Lease, labels: list[str]) -> None:
+    for step in lease.steps:
+        # Our own work is given up on only once it has refused to end.
+        if step["label"] in labels and (step not in lease.work or "error" in step):
+            lease.note(f"{step['label']} was forgotten, and not restored.")
+            lease.drop(step)
+
+
+def _report_gone(call: Call, account: Account) -> None:
+    """Usually the keeper was faster."""
+    if not account.ref.folders(account.store):
+        account.require_open()
+    if receipt := account.receipt():
+        _report(call, receipt)
+    else:
+        call.summary.append("There is no lease to release.")
+
+
+def _report(call: Call, receipt: Receipt) -> None:
+    call.result["receipt"] = receipt
+    call.result["receipts"].append(receipt)
+    call.summary += views.receipt_lines(receipt)
+
+
+def _combined(failures: list[Failure]) -> Failure:
+    pending = [step for failure in failures for step in failure.details.get("pending", [])]
+    return Failure(failures[0].reason, "\n".join(failure.msg for failure in failures), pending=pending)

@@ -1,0 +1,227 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Take or resize a hold: plan the amounts, order them from its daemon, and roll back if it falls short."""
+
+from __future__ import annotations
+
+import copy
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..._lease import release
+from ..._lease.account import Account
+from ..._probe import attachments, cpu
+from ..._probe.devices import read_devices
+from ..._probe.model import Device
+from ..._probe.snapshot import snapshot
+from ..._record import code, holds, work
+from ..._record.lease import Lease
+from ..._record.step_types import HoldLimits, HoldStep
+from ..._steps import hold
+from ..._system import clock
+from ..._system.errors import Failure
+from ..._system.quantities import GIB, show_duration, show_size
+from ..._system.text import printable
+from ..call import Call
+from . import plan
+from .plan import Request
+from .workers import Runtime
+
+# A hold that waits for its job gives the play this long to start it, however short its ttl.
+_LEAST_WAIT_FOR_JOB = 60.0
+_LARGEST_CONTEXT = GIB
+
+
+class _Change(NamedTuple):
+    device: Device  # as it was before
+    limits: HoldLimits
+    expected: int | None  # None: all that the limits allow, once the job has ended
+
+
+class HoldChange:
+    """One call's change to the lease's hold. Devices that it does not name keep what they have."""
+
+    def __init__(self, call: Call, account: Account, request: Request, ttl: float, runtime: Runtime) -> None:
+        self.call, self.account, self.request, self.ttl, self.runtime = call, account, request, ttl, runtime
+        lease = account.open_lease
+        if lease and not call.check_mode:
+            release.clean_up(lease)
+        self.step = lease.hold if lease and lease.hold and work.is_alive(lease, lease.hold) else None
+        self.had = holds.held_bytes(lease, self.step) if lease and self.step else {}
+        self.job = work.running_job(lease) if lease else None
+        self.lent = self.job["devices"] if self.job else []
+
+    def run(self, device_ids: list[str]) -> None:
+        self.account.require_unclaimed(device_ids)
+        devices = read_devices(device_ids)
+        changes = [change for change in map(self._plan, devices) if change]
+        ours = [step["id"] for step in (self.step, self.job) if step]
+        attachments.require_unclaimed([change.device for change in changes], ours)
+        if self.call.check_mode:
+            self._predict(devices, changes)
+            return
+        lease = self.account.acquire(device_ids)
+        before = copy.deepcopy(self.step)
+        try:
+            step = self._open_contexts(lease, changes)
+            short = self._fill(lease, step, [change for change in changes if change.device.id not in self.lent])
+            if not short:
+                step.update({"confirmed": True, "loss_noted": False, "expires": self._expiry()})
+                hold.order(lease, step)
+                hold.await_answer(lease, step)
+        except Failure:
+            self._roll_back(lease, before)
+            raise
+        if short:
+            self._roll_back(lease, before)
+            raise self._refusal(short.device, short.limits)
+        self.call.changed |= bool(changes)
+        _report(self.call, lease, step, devices)
+
+    def _plan(self, device: Device) -> _Change | None:
+        """None if the device has what is wanted already."""
+        system, had, lent = cpu.memory(), self.had.get(device.id, 0), device.id in self.lent
+        limits = plan.limits(self.request, device, system)
+        old = self.step["goals"].get(device.id) if self.step else None
+        if self.step and self.step["confirmed"] and old and plan.stands(old, limits, had, lent):
+            return None
+        if lent:
+            most = (device.total_bytes or 0) - max(limits["keep_free"], limits["reserve"])
+        else:
+            most = plan.most(limits, device, system, had)
+        if not plan.enough(limits, most, old["context"] if old and had else 0):
+            raise self._refusal(device, limits)
+        return _Change(device, limits, limits["size"] if lent else min(most, limits["size"] or most))
+
+    def _open_contexts(self, lease: Lease, changes: list[_Change]) -> HoldStep:
+        """First the contexts alone, so that what they take is known before the amounts are chosen."""
+        step = self._provisional_step()
+        shrinking = {}
+        for device, limits, expected in changes:
+            had, old = self.had.get(device.id, 0), step["goals"].get(device.id)
+            amount = expected if device.id in self.lent else min(had, expected or 0)
+            shrinking[device.id] = had - (amount or 0)
+            step["goals"][device.id] = {
+                **limits,
+                **self.runtime.command(device, step["id"]),
+                "bytes": amount,
+                "context": old["context"] if old else 0,
+                "attempt": step["revision"],
+            }
+        with hold.draining(shrinking):
+            if self.step:
+                hold.order(lease, step)
+            else:
+                hold.start(lease, step, code.install(self.account.store.folder))
+            _await_workers(lease, step, changes)
+        return step
+
+    def _provisional_step(self) -> HoldStep:
+        """The lease's hold or a new one, on this call's terms. Until it is confirmed, it has time to get there."""
+        old = self.step
+        engines = {*(old["engines"] if old else []), *filter(None, [self.runtime.engine])}
+        step: HoldStep = {
+            "kind": "hold",
+            "id": old["id"] if old else os.urandom(6).hex(),
+            "label": "the hold",
+            "revision": old["revision"] if old else 0,
+            "goals": old["goals"] if old else {},
+            "ttl": self.ttl,
+            "after_job": self.call.params["after_job"],
+            "borrower": self.job["id"] if self.job else None,
+            "engines": sorted(engines),
+            "expires": clock.now() + self.ttl + 2 * holds.ANSWER_TIMEOUT,
+            "confirmed": False,
+        }
+        if old:
+            old.update(step)
+        return old or step
+
+    def _fill(self, lease: Lease, step: HoldStep, changes: list[_Change]) -> _Change | None:
+        """Returns the first that got too little: someone else was quicker."""
+        if not changes:
+            return None
+        held, system = holds.held_bytes(lease, step), cpu.memory()
+        for change, device in zip(changes, read_devices([change.device.id for change in changes])):
+            goal = step["goals"][device.id]
+            grown = (device.used_bytes or 0) - (change.device.used_bytes or 0)
+            if not self.had.get(device.id) and grown > 0:
+                goal["context"] = min(grown, _LARGEST_CONTEXT)
+            most = max(0, plan.most(goal, device, system, held[device.id]))
+            goal["bytes"] = min(most, goal["size"] or most)
+        hold.order(lease, step)
+        reports = _await_workers(lease, step, changes)
+        for change in changes:
+            goal, got = step["goals"][change.device.id], reports[change.device.id]["held"]
+            if not plan.enough(goal, got, goal["context"]):
+                return change
+            goal["bytes"] = got  # from now on it neither grabs more, nor yields to others
+        return None
+
+    def _expiry(self) -> float | None:
+        if not self.call.params["after_job"]:
+            return clock.now() + self.ttl
+        return None if self.job else clock.now() + max(self.ttl, _LEAST_WAIT_FOR_JOB)
+
+    def _roll_back(self, lease: Lease, before: HoldStep | None) -> None:
+        step = lease.hold
+        if step is None:
+            return
+        taken = {key: size - self.had.get(key, 0) for key, size in holds.held_bytes(lease, step).items()}
+        with hold.draining(taken):
+            if before is None:
+                release.end_work(lease, [step])
+                return
+            step.update({**before, "engines": step["engines"], "revision": step["revision"]})
+            with suppress(Failure):
+                hold.order(lease, step)
+                hold.await_answer(lease, step)
+
+    def _refusal(self, device: Device, limits: HoldLimits) -> Failure:
+        seen = snapshot([device.id])
+        others = hold.others_on(seen, seen.devices[0], self.step)
+        return plan.refusal(self.request, limits, seen.devices[0], self.had.get(device.id, 0), others)
+
+    def _predict(self, devices: list[Device], changes: list[_Change]) -> None:
+        changed = {device.id: 0 if device.id in self.lent else expected or 0 for device, _limits, expected in changes}
+        sizes = {**self.had, **changed}
+        self.call.changed |= bool(changes)
+        self.call.result.update(
+            held_bytes=sum(sizes.values()),
+            held_bytes_by_device=sizes,
+            lent_devices=[key for key in sizes if key in self.lent],
+            expires_at=clock.stamp_if_set(self._expiry()),
+            token="",
+        )
+        for device in devices:
+            verb = "Would hold" if device.id in changed else "Would go on holding"
+            self.call.summary.append(f"{verb} {self.request} on {device.label} for {show_duration(self.ttl)}.")
+
+
+def _await_workers(lease: Lease, step: HoldStep, changes: list[_Change]) -> dict[str, holds.Report]:
+    reports = hold.await_answer(lease, step)
+    for change in changes:
+        if error := reports[change.device.id].get("error"):
+            raise Failure(error[0], f"Cannot hold memory on {change.device.label}: {printable(error[1])}.")
+    return reports
+
+
+def _report(call: Call, lease: Lease, step: HoldStep, devices: list[Device]) -> None:
+    view = holds.view(lease, step)
+    sizes, lent = view["held_bytes_by_device"], view["lent_devices"]
+    call.result.update(
+        held_bytes=view["held_bytes"], held_bytes_by_device=sizes, lent_devices=lent, expires_at=view["expires_at"]
+    )
+    for device in devices:
+        if device.id in lent:
+            call.summary.append(f"The lease's job has {device.label}. The hold takes it when the job exits.")
+        elif device.id in sizes:
+            call.summary.append(f"Holding {show_size(sizes[device.id])} on {device.label}.")
+    times = [f"at {view['expires_at']}"] if view["expires_at"] else []
+    if step["after_job"]:
+        times.append(f"{show_duration(step['ttl'])} after the lease's job ends")
+    call.summary.append(f"The hold in the lease {lease.name} expires {', or else '.join(times)}.")
+    lease_ends, hold_ends = lease.record["expires"], step["expires"]
+    if lease_ends is not None and hold_ends is not None and lease_ends < hold_ends:
+        call.result["expires_at"] = clock.stamp(lease_ends)
+        call.warnings.append(f"The lease's own ttl ends the hold sooner, at {call.result['expires_at']}.")

@@ -1,0 +1,121 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Ask the servers that are in the way what they have, and find out what a stop would take. Nothing is changed."""
+
+from __future__ import annotations
+
+import os
+
+from ..._probe.devices import read_devices
+from ..._probe.model import CPU, Device
+from ..._record.step_types import UnitStop
+from ..._servers import reach
+from ..._servers.api import ServerError, checked_answers
+from ..._servers.drain import Traffic
+from ..._steps import launch_facts, process, serving, transient, unit_graph
+from ..._system.errors import Failure
+from ..._system.systemd import Manager
+from . import plan
+from .arguments import Settings
+from .names import unit_names
+from .owners import untouchable
+from .target import Answer, Server, Target
+
+
+def examine(targets: list[Target], settings: Settings, devices: list[Device]) -> list[Target]:
+    """The same targets, with answers from those that are in the way and from those that would go down with them."""
+    ids, unified = [device.id for device in devices], any(device.unified for device in devices)
+    found = {target.key: target for target in targets}
+    for target in targets:
+        hidden = _is_hidden(target) and target.could_use
+        if not target.excluded and (hidden or plan.in_the_way(target, settings, ids)):
+            examined = _examined(target, targets, settings, unified)
+            found[target.key] = _with_reported_memory(examined, ids) if hidden else examined
+    for target in list(found.values()):
+        for other in plan.dependants(target, list(found.values())):
+            if other.answers is None:
+                found[other.key] = _examined(other, targets, settings, unified)
+    return list(found.values())
+
+
+def _examined(target: Target, everyone: list[Target], settings: Settings, unified: bool) -> Target:
+    answers = tuple(map(_ask, target.servers))
+    target = target._replace(answers=answers, no_unload=_why_no_unload(target.servers, answers, unified))
+    if settings.method == "unload" or target.no_stop or target.kind == "container":
+        return target
+    try:
+        if target.kind == "unit":
+            return target._replace(unit_stop=_unit_stop(target, everyone, settings))
+        pid = target.servers[0].pid
+        return target._replace(process_stop={"launch": launch_facts.read(pid), "signature": process.signature(pid)})
+    except Failure as failure:
+        return target._replace(no_stop=failure.msg)
+
+
+def _ask(server: Server) -> Answer:
+    """After the first answer that fails, it is asked nothing more."""
+    api, entry, problem = server.api, server.entry, None
+    api.given_key = entry.key if entry else None
+    reach.connect(api, server.pids, server.container)
+    memo = serving.remember(server.kind, api, entry.health_url if entry else None)
+    try:
+        with checked_answers():
+            serving.check_health(api, memo)
+            memo["answered"] = bool(server.kind or memo["health_url"])
+            memo["models"] = api.models()
+    except ServerError as error:
+        problem = str(error)
+    traffic = Traffic(api, ask=not problem)
+    busy = traffic.busy()
+    counts_requests = not problem and not traffic.error
+    if traffic.error and memo["models"] is None:
+        problem = str(traffic.error)
+    return Answer(memo, problem, busy, counts_requests)
+
+
+def _why_no_unload(servers: tuple[Server, ...], answers: tuple[Answer, ...], unified: bool) -> str | None:
+    for server, answer in zip(servers, answers):
+        if why := server.api.cannot_unload(unified):
+            return why
+        if answer.problem:
+            return f"it {answer.problem}"
+    return None if servers else "it is not running"
+
+
+def _unit_stop(target: Target, everyone: list[Target], settings: Settings) -> UnitStop:
+    """Raises a Failure that says why, if the stop is not allowed."""
+    manager = Manager(target.owner.uid)
+    stop = unit_graph.describe(manager, dict(target.unit))
+    stopped = [*stop.triggers, *stop.units]
+    if refusal := stop.refusal or untouchable(manager.uid, stopped):
+        raise Failure("blocked", refusal)
+    for other in plan.among_units(stop.units, target, everyone):
+        if other.excluded:
+            raise Failure(
+                "blocked", f"stopping it would stop {other.label}, which {other.excluded.removeprefix('it ')}"
+            )
+    for name in stopped:
+        if any(entry.matches({*unit_names(name), f"uid:{manager.uid or 0}"}) for entry in settings.protect):
+            raise Failure("blocked", f"stopping it would stop {name}, which is protected")
+    return {
+        "unit": target.unit["Id"],
+        "uid": manager.uid,
+        "invocation": target.unit["InvocationID"],
+        "units": stop.units,
+        "triggers": stop.triggers,
+        "only_with": stop.only_with,
+        "transient": {name: transient.recipe(manager, name, path) for name, path in stop.transient.items()},
+    }
+
+
+def _is_hidden(target: Target) -> bool:
+    """Whether it is another user's, whose memory the driver may not show us."""
+    return not target.memory and any(not os.access(f"/proc/{one.pid}/fd", os.R_OK) for one in target.recognised)
+
+
+def _with_reported_memory(target: Target, device_ids: list[str]) -> Target:
+    """A server's own figure will do, if it can only be that device's."""
+    models = [model for answer in target.answers or () for model in answer.memo["models"] or ()]
+    reported = sum(model.get("device_bytes", 0) for model in models)
+    if reported and len(device_ids) == 1 and device_ids != [CPU] and len(read_devices()) == 1:
+        return target._replace(memory={device_ids[0]: reported}, memory_unknown=False)
+    return target

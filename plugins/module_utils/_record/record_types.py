@@ -1,0 +1,126 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The record and the receipt, as they are stored. docs/formats.md describes every field.
+
+They are plain JSON, so that fields from a later release survive a rewrite by an earlier keeper.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Optional, TypedDict
+
+from .step_types import Step
+
+FORMAT = 1
+Launcher = Literal["system", "user", "detached"]
+
+
+class Event(TypedDict):
+    event: str
+    time: float
+
+
+class JobState(TypedDict):
+    job_id: str
+    name: Optional[str]
+    running: bool
+    exit_code: Optional[int]
+    stopped_by: Optional[str]
+    duration_seconds: Optional[float]
+    log_path: str
+
+
+class EndedJob(JobState):
+    digest: str
+
+
+class _ReturnExtras(TypedDict, total=False):
+    models: list[str]
+    pid: int
+    left_to: str
+
+
+class Return(_ReturnExtras):
+    """What was seen of a service as it came back."""
+
+    healthy: Optional[bool]
+
+
+class Restored(Return):
+    name: str
+    kind: str
+    how: str
+    held_bytes: int
+    downtime_seconds: Optional[float]
+
+
+class Recorded(TypedDict, total=False):
+    usage: Sequence[Mapping[str, Any]]
+    usage_path: Optional[str]
+    suggested_need: Optional[str]
+
+
+class Code(TypedDict):
+    path: str
+    version: list[int]
+
+
+class Closing(TypedDict):
+    why: str
+
+
+class Terms(TypedDict):
+    """What is chosen when a lease is acquired."""
+
+    implicit: bool
+    exclusive: bool
+    idle_timeout: Optional[float]
+    expires: Optional[float]
+    job_key: Optional[str]
+
+
+class _Heading(TypedDict):
+    format: int
+    id: str
+    name: str
+    owner: str
+    devices: list[str]
+    acquired_at: str
+    jobs: list[EndedJob]
+    warnings: list[str]
+
+
+class _MayHaveRecorded(TypedDict, total=False):
+    recorded: Recorded
+
+
+class Record(_Heading, Terms, _MayHaveRecorded):
+    machine_id: str
+    boot_id: str
+    acquired: float
+    touched: float
+    release_when_done: bool
+    closing: Optional[Closing]
+    launcher: Launcher
+    trigger: list[str]
+    env: dict[str, str]
+    code: Code
+    steps: list[Step]  # one of a later release's kind has only `kind`, `label` and `error` that we may read
+    restored: list[Restored]
+    events: list[Event]
+
+
+def _not_empty(value: list[Any]) -> bool:
+    return len(value) > 0
+
+
+class Receipt(_Heading):
+    released_at: str
+    released_because: str
+    exit_code: Optional[int]
+    log_path: Optional[str]
+    log_tail: list[str]
+    paused: list[Restored]
+    usage: Sequence[Mapping[str, Any]]
+    usage_path: Optional[str]
+    peak_used_bytes: Optional[int]
+    suggested_need: Optional[str]
+    events: Annotated[list[Event], _not_empty]

@@ -1,0 +1,279 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Each kind of step, as the record stores it. docs/formats.md describes every field.
+
+They are here, below the code that takes and undoes them, because every reader of a record checks it against them.
+That happens on Python 3.9, so these annotations are not postponed, and cannot use `|`.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Optional, TypedDict, Union
+
+from .._servers.model import Model
+
+
+def _is_identity(value: Sequence[Any]) -> bool:
+    return [type(part) for part in value] == [str, int, int]
+
+
+# What JSON makes of a processes.Identity.
+StoredIdentity = Annotated[Sequence[Any], _is_identity]
+
+
+class _MayFail(TypedDict, total=False):
+    error: str  # why its last undo failed
+
+
+class _AnyStep(_MayFail):
+    label: str  # its name for people
+
+
+# Steps that have a daemon.
+
+
+class _MayStop(TypedDict, total=False):
+    stopping: bool  # its undo has begun, so its daemon may not start
+
+
+class _WithDaemon(_AnyStep, _MayStop):
+    id: str
+
+
+class JobStep(_WithDaemon):
+    kind: Literal["job"]
+    key: str
+    digest: str
+    engine: Optional[str]
+    devices: list[str]
+    grace: float
+
+
+class HoldLimits(TypedDict):
+    """What was asked for on one device."""
+
+    size: Optional[int]
+    keep_free: int  # of the device
+    reserve: int  # of system memory; 0 where the device has its own
+
+
+class WorkerCommand(TypedDict):
+    argv: list[str]
+    env: dict[str, str]
+    stands_by: bool  # it may wait beside a job
+
+
+class HoldGoal(HoldLimits, WorkerCommand):
+    bytes: Optional[int]  # what to hold; None for all that the limits allow
+    context: int  # what the vendor's runtime takes besides
+    attempt: int  # differs with each call, and lets a failed worker be replaced
+
+
+class _MayHaveLost(TypedDict, total=False):
+    loss_noted: bool
+
+
+class HoldStep(_WithDaemon, _MayHaveLost):
+    """The step is the order, and the daemon's status file is the answer."""
+
+    kind: Literal["hold"]
+    goals: dict[str, HoldGoal]  # by device id
+    revision: int
+    confirmed: bool
+    ttl: float
+    after_job: bool
+    expires: Optional[float]
+    borrower: Optional[str]
+    engines: list[str]
+
+
+class RecorderSettings(TypedDict):
+    devices: list[str]
+    interval: float
+    max_bytes: int
+    dest: Optional[str]
+    dmon_name: Optional[str]
+
+
+class RecorderStep(_WithDaemon, RecorderSettings):
+    kind: Literal["recorder"]
+    borrow: bool
+    path: str
+    usage_path: str
+    started: float
+    started_time: float
+    ttl: Optional[float]
+    expires: Optional[float]
+
+
+# Pauses.
+
+
+class ServerMemo(TypedDict):
+    """A server as it was found. It can hold a key, so it stays in the record."""
+
+    kind: Optional[str]
+    identity: Optional[StoredIdentity]
+    place: list[Any]  # the host and port that it was told
+    listened: bool
+    key: Optional[str]
+    health_url: Optional[list[Any]]  # the fields of an http.Address, then the path
+    answered: bool
+    models: Optional[list[Model]]
+
+
+class ContainerRef(TypedDict):
+    engine: str
+    uid: Optional[int]
+    id: str
+    name: str
+    image: str
+    started_at: str
+
+
+class ServerView(TypedDict):
+    name: str
+    server: Optional[str]
+    pid: Optional[int]
+    user: Optional[str]
+    held_bytes: Optional[int]
+
+
+class PausedView(ServerView):
+    busy: bool
+
+
+class Restorer(TypedDict):
+    """The process that is bringing a service back, without the lock."""
+
+    identity: StoredIdentity
+    until: float
+
+
+class _PauseExtras(TypedDict, total=False):
+    shared_with: str
+    restorer: Restorer
+
+
+class PauseFields(_AnyStep, _PauseExtras):
+    key: str  # the same in every lease that pauses the same thing
+    target: str
+    how: str
+    state: Literal["stopping", "paused"]
+    names: list[str]
+    view: PausedView
+    held_bytes: dict[str, int]
+    unified: bool
+    paused_at: float
+    paused_time: float
+    servers: list[ServerMemo]
+    container: Optional[ContainerRef]
+    grace: float
+    drain_timeout: float
+    health_timeout: float
+
+
+class UnitRecipe(TypedDict):
+    """What a transient unit is made from."""
+
+    command: list[str]
+    settings: list[str]
+    environment: dict[str, str]
+
+
+class UnitStop(TypedDict):
+    unit: str
+    uid: Optional[int]
+    invocation: str
+    units: list[str]
+    triggers: list[str]
+    only_with: Optional[list[str]]
+    transient: dict[str, UnitRecipe]
+
+
+class UnitStep(PauseFields, UnitStop):
+    kind: Literal["unit"]
+    processes: list[StoredIdentity]
+
+
+class ContainerStep(PauseFields):
+    kind: Literal["container"]
+    processes: list[StoredIdentity]
+
+
+class _MayListen(TypedDict, total=False):
+    sockets: list[str]
+
+
+class ProcessLaunch(_MayListen):
+    """How a server was started by hand. Text has one character for each byte."""
+
+    path: str
+    argv: list[str]
+    environment: dict[str, str]
+    folder: str
+    outputs: list[Optional[str]]
+    uid: int
+    gid: int
+    groups: list[int]
+    umask: int
+    limits: list[list[int]]
+    nice: int
+    processors: list[int]
+    nohup: bool
+    no_new_privileges: bool
+    notes: list[str]
+
+
+class ProcessStop(TypedDict):
+    launch: ProcessLaunch
+    signature: list[Any]
+
+
+class ProcessStep(PauseFields, ProcessStop):
+    kind: Literal["process"]
+    id: str
+    processes: list[StoredIdentity]
+    twins: list[StoredIdentity]
+
+
+class _MayReload(TypedDict, total=False):
+    returned_at: float
+
+
+class ModelsStep(PauseFields, _MayReload):
+    kind: Literal["models"]
+    held_before: dict[str, int]
+    server_uid: Optional[int]
+    managed: bool
+    reloads: bool
+    no_stop: Optional[str]
+
+
+class _MayBeNoted(TypedDict, total=False):
+    noted: bool
+
+
+class WatchStep(_AnyStep, _MayBeNoted):
+    """An idle server that was left up. It takes nothing, so nothing is owed for it."""
+
+    kind: Literal["watch"]
+    watched: str
+    server: Optional[str]
+    identity: StoredIdentity
+    pids: list[int]
+    in_children: bool
+    held: int
+    since: float
+    looked: float
+
+
+class LaterStep(TypedDict):
+    """All that is asked of a step whose kind only a later release knows."""
+
+    kind: str
+    label: str
+
+
+DaemonStep = Union[JobStep, HoldStep, RecorderStep]
+StopStep = Union[UnitStep, ContainerStep, ProcessStep]
+PauseStep = Union[StopStep, ModelsStep]
+Step = Union[DaemonStep, PauseStep, WatchStep]
