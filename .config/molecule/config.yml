@@ -1,5 +1,6 @@
 ---
 # What all scenarios share. A scenario's own molecule.yml only lists its hosts.
+# Molecule always looks for a scenario named `default`, and logs a CRITICAL without one. Ours tests the lab itself.
 
 # The collection resolves through collections/, so there is nothing to install.
 prerun: false
