@@ -153,7 +153,7 @@ def test_a_service_that_dies_or_never_answers_fails_with_its_log_and_one_that_ru
     host.run("podman exec gpulease-alice-default sh -c 'sleep 3; touch /tmp/ready'", "alice")
     ready = host.call("gpu_container", service, token=slow["token"], command="sh -c 'echo loading; sleep 999'")
     assert (ready["changed"], ready["job_id"], ready["log_tail"]) == (False, slow["job_id"], ["loading"])
-    host.run("podman stop gpulease-alice-default", "alice")
+    host.run("podman stop gpulease-alice-default", "alice", check=False)  # its removal can overtake the command
     wait_until(lambda: not host.ok(["pgrep", "-f", "gpulease"]))
 
 
@@ -162,12 +162,13 @@ def test_a_secret_reaches_the_job_and_no_argv_log_or_result(boot, engine):
     host, _ = boot("nvidia-1")
     host.load_image("busybox", engine, "carol")
     secret = 'hunter2 $HOME "x"'
-    script = 'echo "token $TOKEN"; echo "$TOKEN" | wc -c; until [ -e /tmp/end ]; do sleep .1; done; exit 1'
+    script = 'echo "token $TOKEN"; echo "$TOKEN" | wc -c; until [ -e /host/end ]; do sleep .1; done; exit 1'
     run = {"train_image": BUSYBOX, "train_command": ["sh", "-c", script], "train_secret_env": {"TOKEN": secret}}
+    run["train_volumes"] = ["/tmp:/host"]
     play = host.playbook("train.yml", run, user="carol", background=True, args=["-vvv"]).wait_for("token ********")
     assert "hunter2" not in host.out("ps -eww -o args")
     assert not host.ok("grep -rl hunter2 /home/carol/.local/state")
-    host.run(f"{engine} exec gpulease-carol-train touch /tmp/end", "carol")
+    host.run("touch /tmp/end")  # from outside: the container's removal could overtake an `exec`
     assert play.wait().rc == 2 and f"| {len(secret) + 1}" in play.output, play
     assert "hunter2" not in play.output + json.dumps(play.results) + host.out("journalctl --no-pager")
 

@@ -95,7 +95,7 @@ def test_a_holds_container_gives_up_the_chip_for_the_jobs_container(boot):
     job = {"state": "started", "image": image, "command": JOB.format("").replace("70G", "28G")}
     assert host.call("gpu_container", job, user="carol", ready="test -e /tmp/running")["running"]
     assert host.out("docker ps --format {{.Names}}") == "gpulease-carol-default"
-    host.run("docker kill gpulease-carol-default")
+    host.run("docker kill gpulease-carol-default", check=False)  # its removal can overtake the command
     wait_until(lambda: driver.touched(3) == 25 * GIB)
 
 
