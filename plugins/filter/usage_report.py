@@ -6,6 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: usage_report
 short_description: Recorded usage as one HTML page
+version_added: 0.1.0
 description:
   - Makes a page with a fleet table and charts for each device. It needs no network, and follows the reader's light or
     dark theme. A run that several hosts return is shown once.

@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The live GPU nodes of a Ray cluster."""
 
 from __future__ import annotations
@@ -6,6 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: ray
 short_description: The live GPU nodes of a Ray cluster
+version_added: 0.1.0
 description:
   - Asks the cluster's dashboard over HTTP, so the controller needs no Ray. The file's name must end in C(ray.yml) or
     C(ray.yaml).

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: fail_with
-short_description: Fail with a reason that programs can read
+short_description: Internal. Fail with a reason that programs can read
 version_added: 0.1.0
 description:
+  - B(Internal.) It is there for this collection's roles and playbooks. Its name keeps working, but do not build on it.
   - Like M(ansible.builtin.fail), but the result has a C(reason), as this collection's other failures do.
   - The roles use it to fail again after they have cleaned up. It runs on the controller.
 author: gpulease contributors (@gpulease)
@@ -47,4 +48,5 @@ reason:
   description: As given.
   returned: always
   type: str
+  sample: job_failed
 """

@@ -81,54 +81,83 @@ exit_code:
   description: The exit code; 128 plus the number for a signal. Null while it runs, or if the job was lost.
   returned: always
   type: int
+  sample: 0
 running:
   description: Whether the job still runs.
   returned: always
   type: bool
+  sample: false
+name:
+  description: The job's name.
+  returned: once started
+  type: str
+  sample: train
 stopped_by:
   description: V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.
   returned: once started
   type: str
+  sample: max_time
 duration_seconds:
   description: How long it ran, or has run so far.
   returned: once started
   type: float
+  sample: 5412.3
 log_path:
   description: The log on the host. It holds the last 32 MiB at most, and a file beside it the 32 MiB before.
   returned: always
   type: str
+  sample: /var/lib/gpulease/gpu1-93ca049f/leases/train.f1ea219ce7e53a39/job-a4c8570f0734.log
 log_tail:
   description: The last 20 lines of the log.
   returned: always
   type: list
   elements: str
+  sample: [epoch 3 of 3, saved model.pt]
 log_cursor:
   description: How far the log has been printed. See O(log_cursor).
   returned: with O(state=finished)
   type: str
+  sample: "1730191:8"
 job_id:
   description: The id of this run. See O(job_id).
   returned: always
   type: str
+  sample: a4c8570f0734
 job:
   description: The same for every run of the same spec. See O(gpulease.core.gpu_lease#module:job).
   returned: when given a spec
   type: str
+  sample: 3d0c7eec5a15ad9447c3c5a62b196169
 attached:
   description: Whether the job was running already.
   returned: when given a spec to start
   type: bool
+  sample: false
 engine:
   description: The container engine, if there is one.
   returned: when given a spec
   type: str
+  sample: podman
+token:
+  description: The lease's token.
+  returned: when a lease is held
+  type: str
+  sample: f1ea219ce7e53a39
 summary:
   description: A few lines for a person.
   returned: always
   type: str
+  sample: "Job train succeeded after 2s (exit code 0)."
+reason:
+  description: A stable name for the failure. C(docs/reasons.md) lists them.
+  returned: failure
+  type: str
+  sample: job_failed
 """
 
 from ..module_utils._ansible.module import run_module
+
+# Ansible ships only what is imported, and the host needs the daemons.
 from ..module_utils._daemons import programs  # noqa: F401  # pylint: disable=unused-import
 from ..module_utils._flows.job import container
 

@@ -98,31 +98,43 @@ held_bytes:
   description: What the lease's hold has now, on all of its devices together, without the contexts.
   returned: always
   type: int
+  sample: 51539607552
 held_bytes_by_device:
   description: The same, by device id.
   returned: always
   type: dict
+  sample: {0000:c5:00.0: 51539607552}
 lent_devices:
   description: The ids of the devices that a job of the lease is using. They are held once it exits.
   returned: always
   type: list
   elements: str
+  sample: ["0000:c5:00.0"]
 expires_at:
   description: When the hold ends, in UTC. Null if there is none, or while O(after_job) has stopped the clock.
   returned: always
   type: str
-  sample: "2026-03-01T14:30:00Z"
+  sample: "2027-01-04T11:00:00Z"
 token:
   description: The lease's token.
   returned: on success, with O(state=held)
   type: str
+  sample: f1ea219ce7e53a39
 summary:
   description: A few lines for a person.
   returned: always
   type: str
+  sample: Holding 48 GiB on device 0 (NVIDIA H100 80GB HBM3).
+reason:
+  description: A stable name for the failure. C(docs/reasons.md) lists them.
+  returned: failure
+  type: str
+  sample: not_enough_memory
 """
 
 from ..module_utils._ansible.module import run_module
+
+# Ansible ships only what is imported, and the host needs the daemons.
 from ..module_utils._daemons import programs  # noqa: F401  # pylint: disable=unused-import
 from ..module_utils._flows.hold import flow
 

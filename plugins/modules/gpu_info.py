@@ -37,30 +37,175 @@ EXAMPLES = r"""
 
 RETURN = r"""
 devices:
-  description:
-    - Each has C(index), C(id), C(vendor), C(name), C(unified), C(total_bytes), C(used_bytes) and C(free_bytes),
-      and its PCI address, nodes and sensors.
-    - On unified memory, C(free_bytes) is what a new job could take, which can be less than total minus used.
+  description: The chosen devices. What one does not report is null.
   returned: always
   type: list
   elements: dict
+  contains:
+    id:
+      description: Its UUID, else its PCI address, or V(cpu). It lasts across reboots.
+      type: str
+      sample: 0000:c5:00.0
+    index:
+      description: Its number for C(devices). Null for V(cpu), or after a vendor whose driver is broken.
+      type: int
+      sample: 0
+    vendor: {description: "V(nvidia), V(amd), V(ascend), V(intel) or V(cpu).", type: str, sample: nvidia}
+    name: {description: Its model., type: str, sample: NVIDIA H100 80GB HBM3}
+    unified: {description: Whether it shares the system's memory., type: bool, sample: false}
+    total_bytes: {description: Its memory., type: int, sample: 85520809984}
+    used_bytes: {description: What is in use., type: int, sample: 66571993088}
+    free_bytes:
+      description: What a new job could take. On unified memory, that can be less than total minus used.
+      type: int
+      sample: 18446548992
+    idle_bytes: {description: How much an idle device of this kind shows as used., type: int, sample: 33554432}
+    pci: {description: Its PCI address., type: str, sample: "0000:c5:00.0"}
+    nodes: {description: The device nodes that are its alone., type: list, elements: str, sample: [/dev/nvidia0]}
+    shared_nodes: {description: Those that it shares with others., type: list, elements: str, sample: [/dev/nvidiactl]}
+    display_nodes: {description: Its own nodes that no job needs., type: list, elements: str, sample: [/dev/dri/card1]}
+    runtime_id: {description: Its name in the vendor's C(*_VISIBLE_DEVICES) variable., type: str}
+    utilization_percent: {description: How busy it is., type: float, sample: 97.0}
+    memory_activity_percent: {description: How busy its memory is., type: float, sample: 41.0}
+    power_watts: {description: The power that it draws., type: float, sample: 512.0}
+    temperature_celsius: {description: Its temperature., type: float, sample: 71.0}
+    parent_id: {description: "The card of a MIG instance or partition, else null.", type: str}
+    pools:
+      description:
+        - On an AMD APU, C(vram_total_bytes), C(vram_used_bytes), C(gtt_total_bytes) and C(gtt_used_bytes). Else null.
+      type: dict
+    fault: {description: "Why the driver cannot reach it, or null.", type: str}
 holders:
-  description:
-    - Each has C(pid), C(user), C(name), C(used_bytes), C(used_bytes_by_device), C(devices) and C(owner).
-    - The owner's C(kind) is V(system_unit), V(user_unit), V(container), V(kubernetes), V(slurm) or V(process).
-    - A lease's job or hold also has C(lease), with its C(name), C(owner), C(kind) and C(expires_at).
+  description: The processes that use them or have them open. What is unknown is null.
   returned: always
   type: list
   elements: dict
+  contains:
+    pid: {description: The process., type: int, sample: 2420}
+    user: {description: Its account., type: str, sample: alice}
+    name: {description: Its name., type: str, sample: llama-server}
+    used_bytes: {description: What it holds on these devices together., type: int, sample: 32212254720}
+    used_bytes_by_device: {description: "The same, by device id.", type: dict, sample: {0000:c5:00.0: 32212254720}}
+    devices:
+      description: The ids of the devices that it uses or has open.
+      type: list
+      elements: str
+      sample: ["0000:c5:00.0"]
+    owner:
+      description: What started it, and would have to stop it.
+      type: dict
+      contains:
+        kind:
+          description: V(system_unit), V(user_unit), V(container), V(kubernetes), V(slurm) or V(process).
+          type: str
+          sample: user_unit
+        name: {description: "The unit, container id, pod or job.", type: str, sample: llama-swap.service}
+        uid: {description: Whose user manager or rootless engine. Null for the system's., type: int, sample: 1000}
+        engine: {description: "For a container, V(docker) or V(podman).", type: str, sample: podman}
+        unit: {description: "The service around a container, such as a quadlet.", type: str, sample: ollama.service}
+        part: {description: "The pod's container, or the Slurm job's step.", type: str}
+    lease:
+      description: For a lease's job or hold, that lease. Else null.
+      type: dict
+      contains:
+        name: {description: The lease's name., type: str, sample: train}
+        owner: {description: The account that acquired it., type: str, sample: alice}
+        kind: {description: V(job) or V(hold)., type: str, sample: job}
+        expires_at:
+          description: When the hold, or a job's lease, ends; in UTC, or null.
+          type: str
+          sample: "2027-01-04T17:00:00Z"
 leases:
   description:
-    - Each has C(id), C(name), C(owner), C(devices), C(state), C(keeper_running), C(job), C(hold) and C(steps).
-    - A step that could not be undone has an C(error). A record that cannot be read has the state V(unreadable).
+    - The leases that have not ended.
+    - One whose record cannot be read has only C(id), C(name), C(state), C(reason) and C(error).
   returned: always
   type: list
   elements: dict
+  contains:
+    id: {description: The lease's id., type: str, sample: f1ea219ce7e53a39}
+    name: {description: The lease's name., type: str, sample: train}
+    owner: {description: The account that acquired it., type: str, sample: alice}
+    devices: {description: The ids of its devices., type: list, elements: str, sample: ["0000:c5:00.0"]}
+    acquired_at: {description: "When it began, in UTC.", type: str, sample: "2027-01-04T09:00:00Z"}
+    state: {description: V(open); V(closing) once its release has begun; or V(unreadable)., type: str, sample: open}
+    exclusive: {description: Whether other leases are kept off its devices., type: bool, sample: true}
+    expires_at: {description: "When its C(ttl) ends, in UTC, or null.", type: str, sample: "2027-01-04T17:00:00Z"}
+    keeper_running: {description: Whether the process that would release it is running., type: bool, sample: true}
+    steps:
+      description: What its release must undo, the oldest first.
+      type: list
+      elements: dict
+      contains:
+        kind:
+          description:
+            - V(job), V(hold) or V(recorder); for a pause V(unit), V(container), V(process) or V(models); or V(watch)
+              for an idle server that was left up.
+          type: str
+          sample: unit
+        name: {description: What it is. C(forget) takes this., type: str, sample: llama-swap.service}
+        state: {description: "For a pause, V(stopping) and then V(paused).", type: str, sample: paused}
+        error: {description: "Why it could not be undone, or null.", type: str}
+    warnings: {description: What has not gone as planned., type: list, elements: str}
+    events:
+      description: What happened, about the last 100 events.
+      type: list
+      elements: dict
+      contains:
+        event:
+          description: V(acquired), V(paused), V(job_started), V(job_ended), V(release), V(restoring) or V(restored).
+          type: str
+          sample: paused
+        time: {description: "When, in seconds since 1970.", type: float, sample: 1799053201.461}
+    job:
+      description: The running job, else the last one, else null.
+      type: dict
+      contains:
+        job_id: {description: The id of this run., type: str, sample: a4c8570f0734}
+        name: {description: The job's name., type: str, sample: train}
+        running: {description: Whether it still runs., type: bool, sample: false}
+        exit_code:
+          description: 128 plus the number for a signal. Null while it runs, or if it was lost.
+          type: int
+          sample: 0
+        stopped_by:
+          description: V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.
+          type: str
+          sample: max_time
+        duration_seconds: {description: "How long it ran, or has run so far.", type: float, sample: 5412.3}
+        log_path: {description: Its log on the host., type: str}
+        digest: {description: A checksum of its spec., returned: once it has ended, type: str}
+        log_tail:
+          description: The last 20 lines. Empty for another account's job.
+          type: list
+          elements: str
+          sample: [epoch 3 of 3, saved model.pt]
+    hold:
+      description: Its hold, or null.
+      type: dict
+      contains:
+        running: {description: Whether the hold's process is running., type: bool, sample: true}
+        held_bytes:
+          description: What it holds now, on all of its devices together, without the contexts.
+          type: int
+          sample: 51539607552
+        held_bytes_by_device: {description: "The same, by device id.", type: dict, sample: {0000:c5:00.0: 51539607552}}
+        lent_devices:
+          description: The ids of the devices that a job of the lease is using. They are held once it exits.
+          type: list
+          elements: str
+          sample: ["0000:c5:00.0"]
+        missing_bytes: {description: What it has not got back since a job., type: int, sample: 0}
+        problem: {description: "What is wrong with it, or null.", type: str}
+        expires_at:
+          description: When it ends, in UTC. Null while its clock is stopped for a job.
+          type: str
+          sample: "2027-01-04T11:00:00Z"
+    reason: {description: Always V(bad_record)., returned: if unreadable, type: str, sample: bad_record}
+    error: {description: Why the record cannot be read., returned: if unreadable, type: str}
 receipts:
-  description: Of the last ten leases that have ended, the newest first.
+  description:
+    - Of the last ten leases that have ended, the newest first. Each is a RV(gpulease.core.gpu_lease#module:receipt).
   returned: always
   type: list
   elements: dict
@@ -68,15 +213,23 @@ complete:
   description: False if some holders may be missing, as without root.
   returned: always
   type: bool
+  sample: false
 gaps:
   description: What could not be seen, and why.
   returned: always
   type: list
   elements: str
+  sample: [This account cannot look into other users' processes. Run as root to see them all.]
 summary:
   description: A few lines for a person.
   returned: always
   type: str
+  sample: "Device 0 (NVIDIA H100 80GB HBM3): 79.2 GiB free of 79.6 GiB"
+reason:
+  description: A stable name for the failure. C(docs/reasons.md) lists them.
+  returned: failure
+  type: str
+  sample: probe_failed
 """
 
 from ..module_utils._ansible.module import run_module

@@ -92,47 +92,197 @@ EXAMPLES = r"""
 
 RETURN = r"""
 lease:
-  description: The lease, as in M(gpulease.core.gpu_info); null once it has ended.
+  description: The lease; null once it has ended. In check mode, a new one has only C(name) and C(devices).
   returned: always
   type: dict
+  contains:
+    id: {description: The lease's id., type: str, sample: f1ea219ce7e53a39}
+    name: {description: The lease's name., type: str, sample: train}
+    owner: {description: The account that acquired it., type: str, sample: alice}
+    devices: {description: The ids of its devices., type: list, elements: str, sample: ["0000:c5:00.0"]}
+    acquired_at: {description: "When it began, in UTC.", type: str, sample: "2027-01-04T09:00:00Z"}
+    state: {description: "V(open), or V(closing) once its release has begun.", type: str, sample: open}
+    exclusive: {description: Whether other leases are kept off its devices., type: bool, sample: true}
+    expires_at: {description: "When its C(ttl) ends, in UTC, or null.", type: str, sample: "2027-01-04T17:00:00Z"}
+    keeper_running: {description: Whether the process that would release it is running., type: bool, sample: true}
+    steps:
+      description: What its release must undo, the oldest first.
+      type: list
+      elements: dict
+      contains:
+        kind:
+          description:
+            - V(job), V(hold) or V(recorder); for a pause V(unit), V(container), V(process) or V(models); or V(watch)
+              for an idle server that was left up.
+          type: str
+          sample: unit
+        name: {description: What it is. C(forget) takes this., type: str, sample: llama-swap.service}
+        state: {description: "For a pause, V(stopping) and then V(paused).", type: str, sample: paused}
+        error: {description: "Why it could not be undone, or null.", type: str}
+    warnings: {description: What has not gone as planned., type: list, elements: str}
+    events:
+      description: What happened, about the last 100 events.
+      type: list
+      elements: dict
+      contains:
+        event:
+          description: V(acquired), V(paused), V(job_started), V(job_ended), V(release), V(restoring) or V(restored).
+          type: str
+          sample: paused
+        time: {description: "When, in seconds since 1970.", type: float, sample: 1799053201.461}
 token:
   description: Pass this to later calls.
   returned: when acquired
   type: str
+  sample: f1ea219ce7e53a39
 devices:
   description: The ids of the devices.
   returned: when acquired
   type: list
   elements: str
+  sample: ["0000:c5:00.0"]
 attached:
   description: Whether another run holds the lease, and this one has only joined it.
   returned: when acquired
   type: bool
+  sample: false
 job_id:
   description: The job that is running in it, if any.
   returned: when acquired
   type: str
+  sample: a4c8570f0734
 receipt:
   description: How the job ended, what was paused and for how long, and the usage; null until the lease has ended.
   returned: always
   type: dict
+  contains:
+    format: {description: The version of this layout., type: int, sample: 1}
+    id: {description: The lease's id., type: str, sample: f1ea219ce7e53a39}
+    name: {description: The lease's name., type: str, sample: train}
+    owner: {description: The account that acquired it., type: str, sample: alice}
+    devices: {description: The ids of its devices., type: list, elements: str, sample: ["0000:c5:00.0"]}
+    acquired_at: {description: "When it began, in UTC.", type: str, sample: "2027-01-04T09:00:00Z"}
+    released_at: {description: "When it ended, in UTC.", type: str, sample: "2027-01-04T10:30:34Z"}
+    released_because: {description: "Why, in a few words for a person.", type: str, sample: its work ended}
+    jobs:
+      description: Its last 20 jobs, the oldest first.
+      type: list
+      elements: dict
+      contains:
+        job_id: {description: The id of this run., type: str, sample: a4c8570f0734}
+        name: {description: The job's name., type: str, sample: train}
+        running: {description: Whether it still runs., type: bool, sample: false}
+        exit_code:
+          description: 128 plus the number for a signal. Null while it runs, or if it was lost.
+          type: int
+          sample: 0
+        stopped_by:
+          description: V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.
+          type: str
+          sample: max_time
+        duration_seconds: {description: "How long it ran, or has run so far.", type: float, sample: 5412.3}
+        log_path: {description: Its log on the host., type: str}
+        digest: {description: A checksum of its spec., returned: once it has ended, type: str}
+    exit_code: {description: "Of the last job. Null if there was none, or it was lost.", type: int, sample: 0}
+    log_path:
+      description: The last job's log on the host, or null.
+      type: str
+      sample: /var/lib/gpulease/gpu1-93ca049f/leases/train.f1ea219ce7e53a39/job-a4c8570f0734.log
+    log_tail:
+      description: The last 20 lines of that log.
+      type: list
+      elements: str
+      sample: [epoch 3 of 3, saved model.pt]
+    paused:
+      description: Each service that was paused, in the order restored.
+      type: list
+      elements: dict
+      contains:
+        name: {description: "The unit, container or process.", type: str, sample: llama-swap.service}
+        kind: {description: "The step, V(unit), V(container), V(process) or V(models).", type: str, sample: unit}
+        how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str, sample: stopped}
+        held_bytes: {description: The memory that it held before the pause., type: int, sample: 32212254720}
+        downtime_seconds: {description: How long it was away. Null if it is not back., type: float, sample: 5431.8}
+        healthy: {description: Whether it answered afterwards. Null if it could not be asked., type: bool, sample: true}
+        models:
+          description: The models that were loaded again.
+          returned: once it is back
+          type: list
+          elements: str
+          sample: [qwen3-32b]
+        pid: {description: Its new process., returned: for a process that was started again, type: int, sample: 4360}
+        left_to:
+          description: The lease that still needs it paused, and will restore it.
+          returned: if another lease shares the pause
+          type: str
+          sample: evaluate
+    usage:
+      description: Figures for each device, over the jobs if there were any. Empty if nothing was recorded.
+      type: list
+      elements: dict
+      contains:
+        index: {description: The number of the device., type: int, sample: 0}
+        id: {description: Its UUID or PCI address., type: str, sample: "0000:c5:00.0"}
+        name: {description: Its model., type: str, sample: NVIDIA H100 80GB HBM3}
+        total_bytes: {description: Its memory., type: int, sample: 85520809984}
+        sampled_seconds: {description: How much time the samples cover. Gaps do not count., type: float, sample: 5412.0}
+        peak_used_bytes: {description: "The most memory in use, by anyone.", type: int, sample: 47244640256}
+        mean_utilization_percent: {description: The mean utilisation., type: float, sample: 91.4}
+        p95_utilization_percent:
+          description: The utilisation that was not exceeded 95% of the time.
+          type: int
+          sample: 99
+        idle_percent: {description: The share of the time with utilisation below 5%., type: float, sample: 2.1}
+        mean_power_watts: {description: The mean power., type: float, sample: 512.0}
+        energy_watt_hours: {description: The energy used in the sampled time., type: float, sample: 769.7}
+        peak_temperature_celsius: {description: The highest temperature., type: float, sample: 74.0}
+    usage_path: {description: "The CSV file of the samples, or null.", type: str}
+    peak_used_bytes: {description: "The highest peak of any device, or null.", type: int, sample: 47244640256}
+    suggested_need: {description: "The C(need) to ask for next time, or null.", type: str, sample: 48GiB}
+    warnings:
+      description: What did not go as planned, up to 20.
+      type: list
+      elements: str
+      sample: ["llm.service was forgotten, and not restored."]
+    events:
+      description: What happened, about the last 100 events.
+      type: list
+      elements: dict
+      contains:
+        event:
+          description: V(acquired), V(paused), V(job_started), V(job_ended), V(release), V(restoring) or V(restored).
+          type: str
+          sample: paused
+        time: {description: "When, in seconds since 1970.", type: float, sample: 1799053201.461}
 receipts:
-  description: One for each lease that has ended.
+  description: A RV(receipt) for each lease that has ended.
   returned: when released
   type: list
   elements: dict
 pending:
-  description: What did not come back, each with its C(name), C(kind) and C(error).
+  description: What did not come back.
   returned: with the reason C(restore_failed)
   type: list
   elements: dict
+  contains:
+    name: {description: The step. O(forget) takes this., type: str, sample: llama-swap.service}
+    kind: {description: As in RV(lease.steps)., type: str, sample: unit}
+    error: {description: Why it could not be undone., type: str}
 summary:
   description: A few lines for a person.
   returned: always
   type: str
+  sample: Lease train on 0000:c5:00.0.
+reason:
+  description: A stable name for the failure. C(docs/reasons.md) lists them.
+  returned: failure
+  type: str
+  sample: busy
 """
 
 from ..module_utils._ansible.module import run_module
+
+# Ansible ships only what is imported, and the host needs the daemons.
 from ..module_utils._daemons import programs  # noqa: F401  # pylint: disable=unused-import
 from ..module_utils._flows import lease
 

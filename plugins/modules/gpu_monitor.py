@@ -1,4 +1,6 @@
+#!/usr/bin/python
 # SPDX-License-Identifier: GPL-3.0-or-later
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Record what the accelerators do."""
 
 from __future__ import annotations
@@ -6,6 +8,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: gpu_monitor
 short_description: Record utilisation, memory, power and temperature on the host
+version_added: 0.1.0
 description:
   - Starts a small recorder that samples each device into a CSV file, with no controller attached, or stops it and
     returns the figures. It works for every vendor. V(started) returns once the first sample is on disk.
@@ -93,47 +96,58 @@ usage_path:
   description: The CSV file. It differs from RV(path) only with O(format=dmon).
   returned: always
   type: str
+  sample: /shared/gpu-usage/gpu_usage_gpu1_20270104T090000Z_5f0c21ab.csv
 running:
   description: Whether the recorder is running.
   returned: always
   type: bool
+  sample: true
 expires_at:
   description: When it stops by itself, in UTC.
   returned: always
   type: str
+  sample: "2027-01-05T09:00:00Z"
 token:
   description: The token of the recorder's lease.
   returned: always
   type: str
+  sample: f1ea219ce7e53a39
 usage:
   description: Figures for each device; empty with O(state=started). What a device does not report is null.
   returned: always
   type: list
   elements: dict
   contains:
-    index: {description: The number of the device., type: int}
-    id: {description: Its UUID or PCI address., type: str}
-    name: {description: Its model., type: str}
-    total_bytes: {description: Its memory., type: int}
-    sampled_seconds: {description: How much time the samples cover. Gaps do not count., type: float}
-    peak_used_bytes: {description: "The most memory in use, by anyone.", type: int}
-    mean_utilization_percent: {description: The mean utilisation., type: float}
-    p95_utilization_percent: {description: The utilisation that was not exceeded 95% of the time., type: int}
-    idle_percent: {description: The share of the time with utilisation below 5%., type: float}
-    mean_power_watts: {description: The mean power., type: float}
-    energy_watt_hours: {description: The energy used in the sampled time., type: float}
-    peak_temperature_celsius: {description: The highest temperature., type: float}
+    index: {description: The number of the device., type: int, sample: 0}
+    id: {description: Its UUID or PCI address., type: str, sample: "0000:c5:00.0"}
+    name: {description: Its model., type: str, sample: NVIDIA H100 80GB HBM3}
+    total_bytes: {description: Its memory., type: int, sample: 85520809984}
+    sampled_seconds: {description: How much time the samples cover. Gaps do not count., type: float, sample: 5412.0}
+    peak_used_bytes: {description: "The most memory in use, by anyone.", type: int, sample: 47244640256}
+    mean_utilization_percent: {description: The mean utilisation., type: float, sample: 91.4}
+    p95_utilization_percent:
+      description: The utilisation that was not exceeded 95% of the time.
+      type: int
+      sample: 99
+    idle_percent: {description: The share of the time with utilisation below 5%., type: float, sample: 2.1}
+    mean_power_watts: {description: The mean power., type: float, sample: 512.0}
+    energy_watt_hours: {description: The energy used in the sampled time., type: float, sample: 769.7}
+    peak_temperature_celsius: {description: The highest temperature., type: float, sample: 74.0}
 summary:
   description: A few lines for a person.
   returned: always
   type: str
+  sample: "Stopped the recording: /shared/gpu-usage/gpu_usage_gpu1_20270104T090000Z_5f0c21ab.csv"
 reason:
   description: A stable name for the failure, such as V(bad_argument), V(no_device) or V(recorder_failed).
   returned: failure
   type: str
+  sample: recorder_failed
 """
 
 from ..module_utils._ansible.module import run_module
+
+# Ansible ships only what is imported, and the host needs the daemons.
 from ..module_utils._daemons import programs  # noqa: F401  # pylint: disable=unused-import
 from ..module_utils._flows import monitor
 

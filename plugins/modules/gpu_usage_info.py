@@ -1,4 +1,6 @@
+#!/usr/bin/python
 # SPDX-License-Identifier: GPL-3.0-or-later
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Read recorded usage, reduced for charts."""
 
 from __future__ import annotations
@@ -6,6 +8,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: gpu_usage_info
 short_description: Read recorded usage, reduced for charts
+version_added: 0.1.0
 description:
   - Returns runs that M(gpulease.core.gpu_monitor) or a borrow recorded for this account, finished or not, with the
     pauses, jobs and restores of that time. It changes nothing, and does not ask the driver.
@@ -74,18 +77,21 @@ runs:
   type: list
   elements: dict
   contains:
-    host: {description: The name of the host that recorded it., type: str}
-    lease: {description: The name of its lease., type: str}
-    path: {description: "Its file, in the chosen format.", type: str}
+    host: {description: The name of the host that recorded it., type: str, sample: gpu1}
+    lease: {description: The name of its lease. Null with O(path)., type: str, sample: train}
+    path:
+      description: Its file, in the chosen format.
+      type: str
+      sample: /shared/gpu-usage/gpu_usage_gpu1_20270104T090000Z_5f0c21ab.csv
     usage_path: {description: Its CSV file., type: str}
-    start: {description: "When it began, in seconds since 1970.", type: float}
-    end: {description: The time of its last sample., type: float}
+    start: {description: "When it began, in seconds since 1970.", type: float, sample: 1799053200.0}
+    end: {description: The time of its last sample., type: float, sample: 1799058634.0}
     usage:
       description: Figures for each device, as in RV(gpulease.core.gpu_monitor#module:usage).
       type: list
       elements: dict
-    usage_covers: {description: "V(job) if the figures are for a borrow's jobs, else V(run).", type: str}
-    suggested_need: {description: "For a borrow, the C(need) to ask for next time.", type: str}
+    usage_covers: {description: "V(job) if the figures are for a borrow's jobs, else V(run).", type: str, sample: job}
+    suggested_need: {description: "For a borrow, the C(need) to ask for next time.", type: str, sample: 48GiB}
     series:
       description:
         - By device id. C(utilization_percent) and C(power_watts) are means; C(peak_utilization_percent), C(used_mib)
@@ -93,14 +99,35 @@ runs:
         - Each is whole numbers for equal steps from start to end, joined by commas, with nothing where it is unknown.
         - C(gaps) has the start and end of the 100 longest times with no reading.
       type: dict
+      sample: {0000:c5:00.0: {utilization_percent: "0,88,97", used_mib: "512,44032,45056", gaps: []}}
     leases:
-      description: The C(name), C(devices) and C(events) of each lease of that time.
+      description: Each lease of that time.
       type: list
       elements: dict
+      contains:
+        name: {description: The lease's name., type: str, sample: train}
+        devices: {description: The ids of its devices., type: list, elements: str, sample: ["0000:c5:00.0"]}
+        events:
+          description: What happened, about the last 100 events.
+          type: list
+          elements: dict
+          contains:
+            event:
+              description:
+                - V(acquired), V(paused), V(job_started), V(job_ended), V(release), V(restoring) or V(restored).
+              type: str
+              sample: paused
+            time: {description: "When, in seconds since 1970.", type: float, sample: 1799053201.461}
 summary:
   description: A few lines for a person.
   returned: always
   type: str
+  sample: No recorded run was found.
+reason:
+  description: A stable name for the failure. C(docs/reasons.md) lists them.
+  returned: failure
+  type: str
+  sample: bad_argument
 """
 
 from ..module_utils._ansible.module import run_module

@@ -1,4 +1,6 @@
+#!/usr/bin/python
 # SPDX-License-Identifier: GPL-3.0-or-later
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """End the processes and containers that hold stale accelerator memory."""
 
 from __future__ import annotations
@@ -6,7 +8,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: gpu_vram_clear
 short_description: End what holds stale accelerator memory, and nothing else
-version_added: 1.0.0
+version_added: 0.1.0
 author: gpulease contributors (@gpulease)
 description:
   - Ends the processes and containers that hold memory on the chosen devices, as far as O(scope) and O(targets) allow,
@@ -37,13 +39,15 @@ options:
       - It is V(5%) when neither this nor O(need) is given.
     type: raw
   scope:
-    description: Whose holders may be ended.
+    description:
+      - Whose holders may be ended.
+      - V(orphans) is this account's processes whose launcher is dead, with no supervisor or terminal, not started with
+        nohup.
+      - V(user) is all of this account's processes, and the containers of its engines.
+      - V(all) is anyone's. This needs root.
     type: str
     default: orphans
-    choices:
-      orphans: This account's processes whose launcher is dead, with no supervisor or terminal, not started with nohup.
-      user: All of this account's processes, and the containers of its engines.
-      all: Anyone's. This needs root.
+    choices: [orphans, user, all]
   targets:
     description:
       - More holders to end, whatever the scope. A list, or text with commas or lines between the patterns.
@@ -108,46 +112,57 @@ cleared:
   type: list
   elements: dict
   contains:
-    pid:
-      description: The process, or a container's first process.
-      type: int
-    name:
-      description: Its name.
-      type: str
-    user:
-      description: Its account.
-      type: str
+    pid: {description: "The process, or a container's first process.", type: int, sample: 2830}
+    name: {description: Its name., type: str, sample: python3}
+    user: {description: Its account., type: str, sample: alice}
     used_bytes:
       description: What it held on the chosen devices, or null if that is unknown.
       type: int
+      sample: 21474836480
     devices:
       description: The ids of the chosen devices that it used or had open.
       type: list
       elements: str
+      sample: ["0000:c5:00.0"]
     owner:
-      description: Its unit, container, pod or job, as M(gpulease.core.gpu_info) gives it.
+      description: Its unit, container, pod or job, as in RV(gpulease.core.gpu_info#module:holders[].owner).
       type: dict
-    container:
-      description: The name of its container, or null.
-      type: str
-    reason:
-      description: V(orphan), V(launcher), V(scope) or V(target).
-      type: str
-    why:
-      description: The reason, for a person.
-      type: str
+    container: {description: "The name of its container, or null.", type: str, sample: ci_1841}
+    reason: {description: "V(orphan), V(launcher), V(scope) or V(target).", type: str, sample: orphan}
+    why: {description: "The reason, for a person.", type: str}
 spared:
-  description:
-    - The holders that were left alone, with the keys of RV(cleared).
-    - The reasons whose memory is protected are V(protect), V(desktop), V(daemon), V(ancestor), V(lease), V(llm_server),
-      V(service), V(slurm), V(kubernetes) and V(ray).
-    - The others are V(terminal), V(supervised), V(nohup), V(container), V(other_user), V(spans), V(neighbour),
-      V(only_open), V(no_memory), V(not_needed), V(not_permitted), V(unconfirmed), V(unmatched) and V(mounted).
+  description: The holders that were left alone.
   returned: always
   type: list
   elements: dict
+  contains:
+    pid: {description: "The process, or a container's first process.", type: int, sample: 2830}
+    name: {description: Its name., type: str, sample: python3}
+    user: {description: Its account., type: str, sample: alice}
+    used_bytes:
+      description: What it holds on the chosen devices, or null if that is unknown.
+      type: int
+      sample: 21474836480
+    devices:
+      description: The ids of the chosen devices that it uses or has open.
+      type: list
+      elements: str
+      sample: ["0000:c5:00.0"]
+    owner:
+      description: Its unit, container, pod or job, as in RV(gpulease.core.gpu_info#module:holders[].owner).
+      type: dict
+    container: {description: "The name of its container, or null.", type: str, sample: ci_1841}
+    reason:
+      description:
+        - The reasons whose memory is protected are V(protect), V(desktop), V(daemon), V(ancestor), V(lease),
+          V(llm_server), V(service), V(slurm), V(kubernetes) and V(ray).
+        - The others are V(terminal), V(supervised), V(nohup), V(container), V(other_user), V(spans), V(neighbour),
+          V(only_open), V(no_memory), V(not_needed), V(not_permitted), V(unconfirmed), V(unmatched) and V(mounted).
+      type: str
+      sample: not_needed
+    why: {description: "The reason, for a person.", type: str, sample: its device is clear without ending it}
 devices:
-  description: The chosen devices afterwards, as M(gpulease.core.gpu_info) gives them.
+  description: The chosen devices afterwards, as in RV(gpulease.core.gpu_info#module:devices).
   returned: always
   type: list
   elements: dict
@@ -155,35 +170,59 @@ freed_bytes:
   description: How much memory came back, or in check mode is expected to.
   returned: always
   type: int
+  sample: 21474836480
 complete:
   description: Whether every process could be seen.
   returned: always
   type: bool
+  sample: true
 diagnostics:
-  description:
-    - After a failure, C(devices), C(holders), C(zombies), C(containers), C(vendor_tools) and C(gaps). Otherwise empty.
-    - Secrets in command lines are masked.
+  description: After a failure, how the host stood; only C(gaps) if it could not be read. Otherwise empty.
   returned: always
   type: dict
+  contains:
+    devices: {description: As RV(devices)., type: list, elements: dict}
+    holders:
+      description:
+        - With the keys of RV(spared) and, for a live process, those of RV(unkillable) and its C(command), in which
+          secrets are masked.
+      type: list
+      elements: dict
+    zombies: {description: With the keys of RV(unkillable)., type: list, elements: dict}
+    containers:
+      description: The C(engine), C(id), C(name), C(pid) and C(devices) of each that has the devices.
+      type: list
+      elements: dict
+    vendor_tools: {description: "The output of tools such as C(nvidia-smi), by name.", type: dict}
+    gaps: {description: "What could not be seen, and why.", type: list, elements: str}
 summary:
   description: A few lines for a person.
   returned: always
   type: str
+  sample: Nothing was ended.
 reason:
   description:
     - V(blocked), V(unkillable), V(unattributed_memory), V(not_enough_memory), V(probe_failed), V(engine_failed),
       V(no_device), V(lease_lost) or V(bad_argument).
   returned: failure
   type: str
+  sample: blocked
 host_fault:
   description: Whether the host itself needs attention, such as a reboot.
   returned: failure
   type: bool
+  sample: false
 unkillable:
-  description: The C(pid), C(name), C(state), C(ppid) and C(wchan) of each process that outlived SIGKILL.
+  description: Each process that outlived SIGKILL.
   returned: when RV(reason=unkillable)
   type: list
   elements: dict
+  contains:
+    pid: {description: The process., type: int, sample: 2830}
+    name: {description: Its name., type: str, sample: python3}
+    state: {description: "Its state, as C(ps) shows it.", type: str, sample: D}
+    ppid: {description: Its parent., type: int, sample: 1}
+    wchan: {description: "Where in the kernel it waits, or null.", type: str}
 """
 
 from ..module_utils._ansible.module import run_module

@@ -110,43 +110,78 @@ paused:
   type: list
   elements: dict
   contains:
-    name: {description: "The unit, container or process.", type: str}
-    server: {description: The kind of server; null if it is not a recognised one., type: str}
-    kind: {description: "The step: V(unit), V(container), V(process) or V(models).", type: str}
-    how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str}
-    pid: {description: The server's process before the pause., type: int}
-    user: {description: Whose it is., type: str}
-    held_bytes: {description: What it held on the devices; null if unknown., type: int}
-    models: {description: The models that will be loaded again., type: list, elements: str}
-    also_stopped: {description: The unit's triggers and dependants., type: list, elements: str}
-    busy: {description: Whether it was answering a request., type: bool}
-    can_reload: {description: Whether a client can load a model again. The keeper then unloads it., type: bool}
-    shared_with: {description: The lease that had paused it first., type: str}
-    already: {description: Whether an earlier call paused it., type: bool}
+    name: {description: "The unit, container or process.", type: str, sample: llama-swap.service}
+    server: {description: The kind of server; null if it is not a recognised one., type: str, sample: llama-swap}
+    pid: {description: The server's process before the pause., type: int, sample: 2420}
+    user: {description: Whose it is., type: str, sample: alice}
+    held_bytes: {description: What it held on the devices; null if unknown., type: int, sample: 32212254720}
+    kind: {description: "The step, V(unit), V(container), V(process) or V(models).", type: str, sample: unit}
+    how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str, sample: stopped}
+    models: {description: The models that will be loaded again., type: list, elements: str, sample: [qwen3-32b]}
+    also_stopped: {description: The unit's triggers and dependants., type: list, elements: str, sample: [llm.socket]}
+    busy: {description: Whether it was answering a request., type: bool, sample: false}
+    can_reload:
+      description: Whether a client can load a model again. The keeper then unloads it.
+      type: bool
+      sample: false
+    shared_with: {description: The lease that had paused it first., type: str, sample: evaluate}
+    already: {description: Whether an earlier call paused it., type: bool, sample: false}
 left:
-  description: The servers that were left up, with C(name), C(server), C(pid), C(user), C(held_bytes) and C(why).
+  description: The servers that were left up.
   returned: always
   type: list
   elements: dict
+  contains:
+    name: {description: "The unit, container or process.", type: str, sample: llama-swap.service}
+    server: {description: The kind of server; null if it is not a recognised one., type: str, sample: llama-swap}
+    pid: {description: The server's process., type: int, sample: 2420}
+    user: {description: Whose it is., type: str, sample: alice}
+    held_bytes: {description: What it holds on the devices; null if unknown., type: int, sample: 32212254720}
+    why: {description: "Why it was left, for a person.", type: str, sample: it is not in servers}
 restored:
-  description:
-    - What came back, with C(name), C(kind), C(how), C(held_bytes), C(models), C(downtime_seconds) and C(healthy),
-      which is null if it could not be asked. C(left_to) names the lease that still needs it paused.
-    - After a failure, what this call put back.
+  description: What came back. After a failure, what this call put back.
   returned: always
   type: list
   elements: dict
+  contains:
+    name: {description: "The unit, container or process.", type: str, sample: llama-swap.service}
+    kind: {description: "The step, V(unit), V(container), V(process) or V(models).", type: str, sample: unit}
+    how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str, sample: stopped}
+    held_bytes: {description: The memory that it held before the pause., type: int, sample: 32212254720}
+    downtime_seconds: {description: How long it was away. Null if it is not back., type: float, sample: 5431.8}
+    healthy: {description: Whether it answered afterwards. Null if it could not be asked., type: bool, sample: true}
+    models:
+      description: The models that were loaded again.
+      returned: once it is back
+      type: list
+      elements: str
+      sample: [qwen3-32b]
+    pid: {description: Its new process., returned: for a process that was started again, type: int, sample: 4360}
+    left_to:
+      description: The lease that still needs it paused, and will restore it.
+      returned: if another lease shares the pause
+      type: str
+      sample: evaluate
 token:
   description: The lease's token.
   returned: when a lease is held
   type: str
+  sample: f1ea219ce7e53a39
 summary:
   description: A few lines for a person.
   returned: always
   type: str
+  sample: "Paused llama-swap.service: stopped, which freed 30 GiB."
+reason:
+  description: A stable name for the failure. C(docs/reasons.md) lists them.
+  returned: failure
+  type: str
+  sample: not_enough_memory
 """
 
 from ..module_utils._ansible.module import run_module
+
+# Ansible ships only what is imported, and the host needs the daemons.
 from ..module_utils._daemons import programs  # noqa: F401  # pylint: disable=unused-import
 from ..module_utils._flows.pause import flow
 
