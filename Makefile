@@ -3,11 +3,12 @@
 PYTHON ?= python3
 CORES ?= oldest newest
 VERSIONS = $(CORES:%=.venv-%/installed) .venv-target/installed
+SANITY = .venv$(CORE:%=-%)
 # The tools call each other by name.
 TOOLS = PATH="$(CURDIR)/.venv/bin:$$PATH"
 LAB = $(TOOLS) PYTHONPATH="$(CURDIR)/tests:$(CURDIR)/collections" python
 
-.PHONY: help train check lint test versions scenario demo crashes soak bench lab dist venv environments linters ruff mypy ansible-lint
+.PHONY: help train check lint sanity test versions scenario demo crashes soak bench lab dist venv environments linters ruff mypy ansible-lint
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -16,10 +17,13 @@ train: .venv-train/installed ## Train a tiny model on this machine; needs no roo
 	.venv-train/bin/ansible-playbook -i localhost, -c local train.yml -e @examples/local.yml \
 		-e '{"ansible_python_interpreter": "$(CURDIR)/.venv-train/bin/python"}' $(ARGS)
 
-check: ruff mypy ## Style, types and unit tests
-	$(TOOLS) pytest -q tests/unit
+check: ruff mypy ## Style, types, unit tests and the promises of earlier releases
+	$(TOOLS) pytest -q tests/unit tests/promises
 
 lint: check ansible-lint ## The same, and ansible-lint
+
+sanity: $(SANITY)/installed .venv-target/installed ## ansible-test sanity; for another ansible-core, CORE=oldest or newest
+	$(SANITY)/bin/python tests/sanity/run.py $(ARGS)
 
 test: venv ## Everything; the Molecule scenarios need root
 	@$(LAB) -m lab.suite $(ARGS)

@@ -12,8 +12,8 @@ HIDDEN, RATE = 16, 0.01
 
 def main(epochs: int) -> None:
     chance = random.Random(0)
-    points = [(x, math.sin(x)) for x in (chance.uniform(-math.pi, math.pi) for _ in range(400))]
-    weights, biases, outputs = ([chance.gauss(0, 0.5) for _ in range(HIDDEN)] for _ in range(3))
+    points = [(x, math.sin(x)) for x in (chance.uniform(-math.pi, math.pi) for _point in range(400))]
+    weights, biases, outputs = ([chance.gauss(0, 0.5) for _unit in range(HIDDEN)] for _row in range(3))
     for epoch in range(1, epochs + 1):
         chance.shuffle(points)
         loss = 0.0

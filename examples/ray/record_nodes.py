@@ -53,7 +53,8 @@ def on_node(code: bytes, params: dict[str, Any]) -> tuple[bool, str]:
         archive.write(code)
         archive.flush()
         argv = [sys.executable, "-I", "-S", archive.name]
-        done = subprocess.run(argv, input=json.dumps(params), capture_output=True, text=True, timeout=NODE_TIMEOUT)
+        given = json.dumps(params)
+        done = subprocess.run(argv, input=given, capture_output=True, text=True, timeout=NODE_TIMEOUT, check=False)
     return done.returncode == 0, (done.stdout + done.stderr).strip()
 
 

@@ -22,7 +22,7 @@ from .common import REPO, unavailable
 # Lab tests spend part of their time waiting, so it takes three to fill two cores.
 WORKERS = 3
 # The slowest come first, so that the workers end together. A scenario not named here goes before them all.
-ORDER = ["shared", "story", "pause", "fleet", "clear", "monitor", "faults", "lab"]
+ORDER = ["shared", "story", "pause", "fleet", "clear", "monitor", "released", "faults", "default"]
 TIMEOUT = 20 * 60
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 MAKE = ["make", "--no-print-directory"]
@@ -53,14 +53,13 @@ class Suite:
         self.processes = []
         self.printing = threading.Lock()
 
-    def run(self, name, argv, *, tests=True, lab=False):
+    def run(self, name, argv, *, tests=True, required=False):
         """Run one step, and say whether it passed. A step that fails with no failed test counts as one failure."""
         folder, began = Path(tempfile.mkdtemp(dir=self.folder)), time.monotonic()
         report = folder / "junit.xml"
         env = {
             **os.environ,
             "PYTEST_ADDOPTS": f"{os.environ.get('PYTEST_ADDOPTS', '')} --junitxml={shlex.quote(str(report))}",
-            "MOLECULE_EPHEMERAL_DIRECTORY": str(folder / "molecule"),
             "MOLECULE_GLOB": "molecule/*/molecule.yml",
             "NO_COLOR": "1",
             # Without collections/, which Ansible would search there and so hide a broken install.
@@ -79,8 +78,8 @@ class Suite:
         outcomes = count(report)
         if tests and not outcomes:
             problem = problem or "no test ran"
-        if lab and self.require_lab and outcomes["skipped"]:
-            problem = problem or "lab tests may not be skipped"
+        if required and self.require_lab and outcomes["skipped"]:
+            problem = problem or "these tests may not be skipped"
         if problem and not outcomes["failed"]:
             outcomes["failed"] = 1
         verdict = f"FAILED ({problem})" if outcomes["failed"] else "ok"
@@ -106,14 +105,19 @@ class Suite:
             tools = pool.submit(self.run, "environments", [*MAKE, "environments"], tests=False)
             jobs += [tools, pool.submit(self.run, "lint", [*MAKE, "-k", "linters"], tests=False)]
             jobs.append(pool.submit(self.run, "tests/unit", [*PYTEST, "tests/unit"]))
+            jobs.append(pool.submit(self.run, "tests/promises", [*PYTEST, "tests/promises"], required=True))
             jobs.append(pool.submit(self.after, tools, "tests/local", [*PYTEST, "tests/local"]))
         for name in scenarios:
             if unavailable():
                 # The tests skip themselves, so they are counted.
-                jobs.append(pool.submit(self.run, f"scenario {name}", [*PYTEST, f"molecule/{name}/tests"], lab=True))
+                argv = [*PYTEST, f"molecule/{name}/tests"]
+                jobs.append(pool.submit(self.run, f"scenario {name}", argv, required=True))
             else:
-                jobs.append(pool.submit(self.after, jobs[0], f"scenario {name}", [*MOLECULE, name], lab=True))
+                # Molecule keeps its state there, in one folder for this scenario and one for the default.
+                argv = ["env", f"ANSIBLE_HOME={self.folder}/{name}", *MOLECULE, name]
+                jobs.append(pool.submit(self.after, jobs[0], f"scenario {name}", argv, required=True))
         if not names and (self.require_lab or shutil.which("micromamba")):
+            jobs.append(pool.submit(self.after, tools, "sanity", [*MAKE, "sanity"], tests=False))
             for core in ("oldest", "newest"):
                 argv = [*MAKE, "versions", f"CORES={core}", f"ARGS={SLICE}"]
                 jobs.append(pool.submit(self.after, tools, f"{core} ansible-core", argv))
@@ -129,7 +133,9 @@ class Suite:
 def main():
     parser = argparse.ArgumentParser(prog="python -m lab.suite", description=__doc__)
     parser.add_argument("scenarios", nargs="*", help="run only these")
-    parser.add_argument("--require-lab", action="store_true", help="fail if a lab test is skipped")
+    parser.add_argument(
+        "--require-lab", action="store_true", help="fail if a test of the lab or of a release is skipped"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="gpulease-test-") as folder, ThreadPoolExecutor(WORKERS) as pool:
         suite = Suite(folder, options.require_lab)
@@ -144,7 +150,7 @@ def main():
     if unavailable():
         print(f"The Molecule scenarios were skipped: {unavailable()}.")
     if not options.scenarios and not shutil.which("micromamba"):
-        print("The oldest and the newest ansible-core were not tested: micromamba is not on PATH.")
+        print("Sanity, and the oldest and the newest ansible-core, were not run: micromamba is not on PATH.")
     total = sum(suite.results.values(), Counter())
     print(summary(total))
     return 1 if total["failed"] else 0

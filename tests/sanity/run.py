@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""`make sanity`: ansible-test sanity on the collection as it is published. Arguments are passed on to ansible-test."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+REPO = HERE.parent.parent
+TOOLS = Path(sys.executable).parent
+TARGET = REPO / ".venv-target/bin/python3.9"
+# ansible-test keeps its environments and its pip script under HOME. Ours stay out of the account's own.
+HOME = REPO / ".venv-sanity"
+# The pip that each ansible-core in pins/ asks for. For any other, ansible-test downloads the script itself.
+PIPS = ("23_1_2", "24_2", "25_2")
+
+
+def prepare_home():
+    cache = HOME / ".ansible/test/cache"
+    cache.mkdir(parents=True, exist_ok=True)
+    for pip in PIPS:
+        shutil.copy(HERE / "get_pip.py", cache / f"get_pip_{pip}.py")
+    # So that pip still finds the account's settings, such as a mirror.
+    for name in (".config", ".pip"):
+        if (Path.home() / name).exists() and not (HOME / name).is_symlink():
+            (HOME / name).symlink_to(Path.home() / name)
+
+
+def unpack_collection(top):
+    """ansible-test wants a real folder ansible_collections/gpulease/core: it resolves the link in collections/."""
+    build = [TOOLS / "ansible-galaxy", "collection", "build", "--output-path", top, REPO]
+    subprocess.run(build, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
+    (tarball,) = top.glob("*.tar.gz")
+    folder = top / "ansible_collections/gpulease/core"
+    (folder / "tests/sanity").mkdir(parents=True)
+    subprocess.run(["tar", "--extract", "--file", tarball, "--directory", folder], check=True)
+    for path in [REPO / "tests/config.yml", *HERE.glob("ignore-*.txt")]:
+        shutil.copy(path, folder / path.relative_to(REPO))
+    return folder
+
+
+def main():
+    prepare_home()
+    controller = f"{sys.version_info.major}.{sys.version_info.minor}@{sys.executable}"
+    argv = [TOOLS / "ansible-test", "sanity", "--target-python", f"3.9@{TARGET}", "--target-python", controller]
+    env = {**os.environ, "HOME": str(HOME), "PATH": f"{os.environ['PATH']}:{TARGET.parent}"}
+    with tempfile.TemporaryDirectory(prefix="gpulease-sanity-") as top:
+        folder = unpack_collection(Path(top))
+        done = subprocess.run([*argv, *sys.argv[1:]], cwd=folder, env=env, stdin=subprocess.DEVNULL, check=False)
+    return done.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
