@@ -17,8 +17,9 @@ train: .venv-train/installed ## Train a tiny model on this machine; needs no roo
 	.venv-train/bin/ansible-playbook -i localhost, -c local train.yml -e @examples/local.yml \
 		-e '{"ansible_python_interpreter": "$(CURDIR)/.venv-train/bin/python"}' $(ARGS)
 
-check: ruff mypy ## Style, types, unit tests and the promises of earlier releases
+check: ruff mypy ## Style, types, unit and flow tests, and the promises of earlier releases
 	$(TOOLS) pytest -q tests/unit tests/promises
+	$(TOOLS) pytest -q -n 4 tests/flows
 
 lint: check ansible-lint ## The same, and ansible-lint
 

@@ -105,6 +105,7 @@ class Suite:
             tools = pool.submit(self.run, "environments", [*MAKE, "environments"], tests=False)
             jobs += [tools, pool.submit(self.run, "lint", [*MAKE, "-k", "linters"], tests=False)]
             jobs.append(pool.submit(self.run, "tests/unit", [*PYTEST, "tests/unit"]))
+            jobs.append(pool.submit(self.run, "tests/flows", [*PYTEST, "-n", "4", "tests/flows"], required=True))
             jobs.append(pool.submit(self.run, "tests/promises", [*PYTEST, "tests/promises"], required=True))
             jobs.append(pool.submit(self.after, tools, "tests/local", [*PYTEST, "tests/local"]))
         for name in scenarios:
@@ -134,7 +135,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m lab.suite", description=__doc__)
     parser.add_argument("scenarios", nargs="*", help="run only these")
     parser.add_argument(
-        "--require-lab", action="store_true", help="fail if a test of the lab or of a release is skipped"
+        "--require-lab", action="store_true", help="fail if a test of the lab, a flow or a release is skipped"
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="gpulease-test-") as folder, ThreadPoolExecutor(WORKERS) as pool:
