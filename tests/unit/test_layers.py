@@ -21,6 +21,7 @@ SOURCES = sorted((REPO / "plugins").rglob("*.py"))
 IMPORT_LATE = {
     *("_daemons/programs", "_daemons/keeper", "_daemons/runner", "_steps/hold_worker"),
     *("_probe/nvidia", "_probe/ascend", "_usage/outputs"),  # the recorder's
+    "inventory/ray",  # a function that only older ansible-core has
 }
 
 

@@ -62,7 +62,7 @@ def test_a_slow_stop_cannot_outlive_its_module_and_land_after_the_restore(rig, k
 
 def test_a_copy_of_the_code_that_was_cut_short_is_never_run(rig):
     rig.state_dir = "/home/alice/first-use"
-    rig.crash_at("gpu_lease write loop.py")
+    rig.crash_at("gpu_lease write keeper.py")
     assert not Borrow(rig, "first", DEVICES["unit"]).acquire()
     assert rig.control.crashed
     borrow = Borrow(rig, "first", DEVICES["unit"])

@@ -6,7 +6,6 @@ from __future__ import annotations
 import os
 import select
 import signal
-import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -29,7 +28,7 @@ _WORKER_OVERTIME = 2.0
 
 def main(folder: str, hold_id: str) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: sys.exit())
+        signal.signal(number, _leave)
     if not daemons.become(folder, f"hold-{hold_id}") or not daemons.wanted(folder, hold_id):
         return
     supervisor = Supervisor(folder, hold_id)
@@ -40,6 +39,10 @@ def main(folder: str, hold_id: str) -> None:
             signal.signal(number, signal.SIG_IGN)
         dismiss(list(supervisor.workers.values()))
         daemons.poke(folder, "keeper")
+
+
+def _leave(*_signal: object) -> None:
+    raise SystemExit
 
 
 class Worker:

@@ -13,6 +13,7 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
+from typing import IO, cast
 
 from .._record import daemons, joblog, jobs
 from .._record.lease import load
@@ -98,8 +99,7 @@ class Runner:
 
     def _copy_output(self, ended: int) -> None:
         """Until the output closes, or the job has ended: a process that we cannot end may keep it open."""
-        assert self.child.stdout
-        output = self.child.stdout.fileno()
+        output = cast(IO[bytes], self.child.stdout).fileno()
         while ended not in select.select([output, ended], [], [])[0]:
             if not (data := os.read(output, 1 << 16)):
                 return

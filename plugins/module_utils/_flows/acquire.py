@@ -3,10 +3,11 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, NamedTuple
 
 from .._lease import release
-from .._lease.account import Account
+from .._lease.account import DEFAULT_IDLE_TIMEOUT, Account
 from .._probe.devices import read_devices
 from .._probe.snapshot import snapshot
 from .._record import code, jobs, views, work
@@ -19,7 +20,7 @@ from .._system.text import listed
 from . import leasing, options, pick
 from .call import Call
 
-DEFAULT_IDLE_TIMEOUT = 3600.0
+_RETRY_EVERY = 0.5
 
 
 class Request(NamedTuple):
@@ -31,23 +32,16 @@ class Request(NamedTuple):
 
 def run(call: Call) -> None:
     request = _parse(call.params)
-    patience = 0 if call.check_mode else options.duration(call.params, "wait_timeout")
-    refusal: Failure | None = None
-
-    def attempt() -> bool:
-        nonlocal refusal
+    deadline = clock.now() + (0 if call.check_mode else options.duration(call.params, "wait_timeout"))
+    while True:
         try:
             with leasing.enter(call) as account:
                 _acquire(call, account, request)
+            return
         except Failure as failure:
-            if failure.reason != "busy":
+            if failure.reason != "busy" or clock.now() >= deadline:
                 raise
-            refusal = failure
-            return False
-        return True
-
-    if not clock.wait_for(attempt, patience, slowest=1) and refusal:
-        raise refusal
+        time.sleep(max(0, min(_RETRY_EVERY, deadline - clock.now())))
 
 
 def _parse(params: dict[str, Any]) -> Request:
@@ -158,4 +152,4 @@ def _take_over(account: Account, lease: Lease, request: Request) -> None:
     lease.set_release_when_done(False)
     lease.change_terms({**_new_terms(request), "exclusive": lease.record["exclusive"]})
     lease.save()
-    account.take_over()
+    account.take_over(lease)

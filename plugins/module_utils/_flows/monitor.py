@@ -105,7 +105,7 @@ def _start(call: Call, account: Account, settings: RecorderSettings, ttl: float 
     # Watching a device claims nothing, so a lease that we join keeps the devices that it has.
     lease = account.acquire(borrow.devices if borrow else device_ids, _TERMS)
     if not account.ref.token:
-        account.take_over()
+        account.take_over(lease)
     _end(call, lease)
     step = recorder.start(lease, code.install(account.store.folder), settings, borrow=False, ttl=ttl)
     try:

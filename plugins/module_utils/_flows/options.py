@@ -65,9 +65,9 @@ def variables(value: object, option: str) -> dict[str, str]:
     value = _decoded(value)
     if not isinstance(value, dict):
         pairs = [line.partition("=") for line in texts(value, option)]
-        if not all(equals for _, equals, _ in pairs):
+        if not all(equals for _name, equals, _setting in pairs):
             raise bad_argument(option, "give a mapping, or one NAME=value for each line.")
-        value = {name: setting for name, _, setting in pairs}
+        value = {name: setting for name, _equals, setting in pairs}
     for name in items(list(value), option):
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.]*", str(name)):
             raise bad_argument(option, f"{name!r} is not a variable name.")

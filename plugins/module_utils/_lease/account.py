@@ -17,8 +17,15 @@ from .._system.text import listed
 from . import launch, policy, restorers
 from .release import release, restore_services
 
+DEFAULT_IDLE_TIMEOUT = 3600.0
 # Of a lease that a module acquires in passing.
-IMPLICIT: Terms = {"implicit": True, "exclusive": True, "idle_timeout": 3600.0, "expires": None, "job_key": None}
+IMPLICIT: Terms = {
+    "implicit": True,
+    "exclusive": True,
+    "idle_timeout": DEFAULT_IDLE_TIMEOUT,
+    "expires": None,
+    "job_key": None,
+}
 
 
 class Account:
@@ -109,16 +116,17 @@ class Account:
             advice = f"Wait for it, choose other devices, use the lease name {other!r}, or run the restore playbook."
             raise Failure("busy", f"The lease {other!r} has device {device}. {advice}")
 
-    def acquire(self, device_ids: list[str], terms: Terms = IMPLICIT) -> Lease:
+    def acquire(self, device_ids: list[str], terms: Terms | None = None) -> Lease:
         """Our lease, covering these devices, with its keeper running. `terms` are for a new one.
 
         Call it after all checks, just before acting.
         """
+        terms = terms or IMPLICIT
         if (self.lease.record if self.lease else terms)["exclusive"]:
             self.require_unclaimed(device_ids)
         if self.lease is None:
             self.lease = launch.open_lease(self.store, self.ref.name, device_ids, terms, self.warnings)
-            self.take_over()
+            self.take_over(self.lease)
             return self.lease
         self.changed |= not set(device_ids) <= set(self.lease.devices)
         self.lease.set_devices([*self.lease.devices, *device_ids])
@@ -128,10 +136,9 @@ class Account:
         self.token = self.ref.token or guest_token(self.lease)
         return self.lease
 
-    def take_over(self) -> None:
+    def take_over(self, lease: Lease) -> None:
         """Make the caller the lease's owner, not its guest."""
-        assert self.lease
-        self.token = self.lease.id
+        self.token = lease.id
         self.ref = LeaseRef(self.ref.name, self.token)
 
     def release(self, lease: Lease, why: str) -> Receipt:

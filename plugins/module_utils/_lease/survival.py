@@ -10,6 +10,7 @@ from .._record.lease import Lease
 from .._record.record_types import Launcher
 from .._system import commands, files, processes, systemd
 from .._system.errors import Failure
+from .._system.text import fields
 
 
 def choose_launcher(warnings: list[str]) -> Launcher:
@@ -37,7 +38,7 @@ def choose_launcher(warnings: list[str]) -> Launcher:
 
 def _logout_kills(user: str) -> bool:
     output = commands.run(["loginctl", "show-session"], timeout=10)  # with no session named: logind's own settings
-    settings = dict(line.partition("=")[::2] for line in output.out.splitlines())
+    settings = fields(output.out, "=")
     if user in settings.get("KillExcludeUsers", "").split():
         return False
     if settings.get("KillOnlyUsers"):

@@ -24,7 +24,7 @@ def parse_meminfo(text: str) -> SystemMemory:
     sizes = {}
     for line in text.split("\n"):
         if line.startswith(("Mem", "GPU")):
-            name, _, rest = line.partition(":")
+            name, _colon, rest = line.partition(":")
             amount = rest.strip().removesuffix("kB").strip()
             if amount.isdecimal() and len(amount) < 20:
                 sizes[name] = int(amount) * KIB
@@ -36,7 +36,7 @@ def memory() -> SystemMemory:
 
 
 def device() -> Device:
-    total, available, _ = memory()
+    total, available, _gpu_pool = memory()
     used = None if total is None or available is None else total - available
     return Device(CPU, None, CPU, "system memory", True, total, used, available)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .._system.files import list_folder, read_text
 from .._system.quantities import GIB, KIB, MIB
+from .._system.text import fields
 
 CLASS = "/sys/class/drm"
 MAJOR = 226
@@ -37,7 +38,7 @@ def cards(*drivers: str) -> list[Card]:
     for name in list_folder(CLASS):
         if name.startswith("card") and name[4:].isdigit():
             folder = f"{CLASS}/{name}/device"
-            facts = dict(line.partition("=")[::2] for line in (read_text(f"{folder}/uevent") or "").split("\n"))
+            facts = fields(read_text(f"{folder}/uevent") or "", "=")
             if facts.get("DRIVER") in drivers and "PCI_SLOT_NAME" in facts:
                 render = tuple(f"/dev/dri/{node}" for node in list_folder(f"{folder}/drm") if node.startswith("render"))
                 display = (f"/dev/dri/{name}",)
@@ -46,7 +47,7 @@ def cards(*drivers: str) -> list[Card]:
 
 
 def parse_fdinfo(text: str) -> Client:
-    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in text.split("\n"))}
+    facts = {key.strip(): value.strip() for key, value in fields(text, ":").items()}
     regions: dict[str, int] = {}
     for prefix in ("drm-memory-", "drm-resident-"):  # the newer key replaces its alias
         for key, value in facts.items():

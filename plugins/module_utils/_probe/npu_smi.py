@@ -72,7 +72,7 @@ def _chip(first: list[str], second: list[str]) -> Chip:
     # The last pair is HBM where there is any, else DDR. The pair in the first row counts huge pages.
     pairs = re.findall(rf"({_NUMBER}|NA|-)\s*/\s*({_NUMBER}|NA|-)", second[-1])
     used, total = pairs[-1] if pairs and pairs[-1][1] != "0" else ("", "")
-    watts, celsius, *_ = (*first[-1].split(), "", "")
+    watts, celsius, *_rest = (*first[-1].split(), "", "")
     return Chip(
         int(title[1]),
         numbers[0] if numbers else 0,

@@ -48,7 +48,7 @@ def instance(parent: Device, uuid: str | None, name: str | None, gpu_instance: o
 
 def unified(device: Device, uses: list[Use] | None) -> Device:
     """A chip with no memory of its own, such as the GB10: the system's capacity, and its processes' use."""
-    total, available, _ = cpu.memory()
+    total, available, _gpu_pool = cpu.memory()
     sizes = [None] if uses is None else [use.used_bytes for use in uses]
     used = None if None in sizes else sum(size or 0 for size in sizes)
     return device._replace(unified=True, total_bytes=total, used_bytes=used, free_bytes=available, idle_bytes=0)

@@ -40,7 +40,7 @@ def _under_conmon(pid: int) -> Owner | None:
 def parse_cgroup(text: str) -> Owner:
     rows = [row for row in (line.strip().split(":", 2) for line in text.split("\n")) if len(row) == 3]
     # systemd's own hierarchy is exact. The other controllers can stop at an outer unit.
-    exact = [path for _, controllers, path in rows if controllers in ("", "name=systemd") and path != "/"]
+    exact = [path for _id, controllers, path in rows if controllers in ("", "name=systemd") and path != "/"]
     paths = list(dict.fromkeys([*exact, *(row[2] for row in rows)]))
     for recognise in (_scheduled, _container):
         for path in paths:

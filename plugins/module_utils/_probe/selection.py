@@ -64,9 +64,9 @@ def matches(term: int | str, devices: list[Device]) -> list[Device]:
     found = [(name, device) for name, device in names if term in (name, name[4:])]
     if not found and term.startswith(("gpu-", "mig-")):
         found = [(name, device) for name, device in names if name.startswith(term)]
-    if len({name for name, _ in found}) > 1:
+    if len({name for name, _device in found}) > 1:
         raise Failure("bad_argument", f"devices: {term} is the start of several UUIDs. Give more of it.")
-    return [device for _, device in found]
+    return [device for _name, device in found]
 
 
 def _names(device: Device) -> set[str]:

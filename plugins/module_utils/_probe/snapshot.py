@@ -55,7 +55,7 @@ def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[s
     listed_by_driver: Memory = {}
     vendors = {device.id: device.vendor for device in devices}
     computing = {use.pid for use in uses if use.computes}
-    for pid, device_id, size, _ in (use for use in uses if use.device_id in vendors):
+    for pid, device_id, size, _computes in (use for use in uses if use.device_id in vendors):
         sizes = listed_by_driver.setdefault(pid, {})
         sizes[device_id] = size if sizes.get(device_id) is None else (sizes[device_id] or 0) + (size or 0)
     drawn = drm_memory(list(found.openers.values()), found.own)

@@ -193,8 +193,7 @@ class Lease:
 
     def begin_restoring(self, step: PauseStep, longest: float) -> None:
         """Tell others that this process is at it, so that it can let go of the lock."""
-        identity = processes.identify(os.getpid())
-        assert identity
+        identity = processes.identify(os.getpid()) or ["", os.getpid(), 0]
         step["restorer"] = {"identity": identity, "until": clock.now() + longest}
         self.save_if_possible()
 

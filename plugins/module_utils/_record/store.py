@@ -37,7 +37,7 @@ def host_name() -> str:
 
 
 def name_and_id(lease_folder: str) -> tuple[str, str]:
-    name, _, lease_id = os.path.basename(lease_folder).rpartition(".")
+    name, _dot, lease_id = os.path.basename(lease_folder).rpartition(".")
     return name, lease_id
 
 

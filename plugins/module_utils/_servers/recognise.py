@@ -22,9 +22,9 @@ _SIGNATURES = (
     ("tgi", r"text-generation-launcher", ()),
     ("koboldcpp", r"koboldcpp(\.py|[-_](linux|rocm|nocuda|cu\d).*)?", ()),
 )
-KINDS = (*dict.fromkeys(kind for kind, _, _ in _SIGNATURES), "comfyui")
+KINDS = (*dict.fromkeys(kind for kind, _pattern, _subcommands in _SIGNATURES), "comfyui")
 SPELLINGS = {"llama.cpp": "llama-server", "llama-cpp": "llama-server", "lm-studio": "lmstudio"}
-_ANY = re.compile("|".join(pattern for _, pattern, _ in _SIGNATURES))
+_ANY = re.compile("|".join(pattern for _kind, pattern, _subcommands in _SIGNATURES))
 PYTHON = r"(python|pypy)[\d.]*t?"
 
 

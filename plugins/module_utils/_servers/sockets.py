@@ -75,6 +75,6 @@ def _unix(pid: int) -> Iterator[list[str]]:
 
 
 def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.partition(":")
+    host, _colon, port = text.partition(":")
     packed = b"".join(int(host[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(host), 8))
     return socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed), int(port, 16)

@@ -92,7 +92,8 @@ def bring_back(lease: Lease, step: ContainerStep) -> Return:
 
 
 def _reference(step: ContainerStep) -> ContainerRef:
-    assert step["container"]  # only other kinds of step can be without one
+    if step["container"] is None:  # only other kinds of step can be without one
+        raise Failure("bad_record", "The step names no container.")
     return step["container"]
 
 

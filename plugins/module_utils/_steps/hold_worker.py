@@ -91,7 +91,8 @@ class Cuda(Runtime):
     def error_name(self, code: int) -> str:
         name = ctypes.c_char_p()
         self.library.cuGetErrorName(code, byref(name))
-        return f" ({name.value.decode()})" if name.value else ""
+        text = (name.value or b"").decode()
+        return f" ({text})" if text else ""
 
 
 class Hip(Runtime):
@@ -207,7 +208,7 @@ class Pile:
 
     @property
     def held(self) -> int:
-        return sum(size for _, size in self.chunks)
+        return sum(size for _address, size in self.chunks)
 
     def adjust(self) -> None:
         if not self.bound and not self._bind():

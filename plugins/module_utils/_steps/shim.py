@@ -39,7 +39,7 @@ def main(record: str, step_id: str, slot_path: str, spare_log: str) -> None:
         _become(launch)
     except OSError as error:
         _report(slot, identity=me, error=f"{os.fsdecode(error.filename or 'the start')[-100:]}: {error.strerror}")
-        sys.exit(127)
+        raise SystemExit(127) from error
 
 
 def _launch(record: str, step_id: str) -> Any:

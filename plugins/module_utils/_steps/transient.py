@@ -22,22 +22,20 @@ _STEERING = r"LD_\w+|XDG_RUNTIME_DIR|DBUS_\w+|SYSTEMD_\w+"
 def recipe(manager: Manager, unit: str, fragment: str) -> UnitRecipe:
     """Commands and variables come over the bus, since each release of systemd quotes them differently in the file."""
     text = _read(fragment, manager.uid or 0)
-    lines = [line.partition("=") for line in text.split("\n") if re.match(r"\w+=.", line)]
-    quoted = list(dict.fromkeys(name for name, _, _ in lines if re.fullmatch(r"Exec(St|Re|Cond)\w+", name)))
+    lines = [line.split("=", 1) for line in text.split("\n") if re.match(r"\w+=.", line)]
+    quoted = list(dict.fromkeys(name for name, _value in lines if re.fullmatch(r"Exec(St|Re|Cond)\w+", name)))
     environment, *executed = _properties(manager, unit, ["Environment", *quoted])
-    settings = [
-        f"{name}={value.replace('%%', '%')}" for name, _, value in lines if name not in (*quoted, "Environment")
-    ]
+    settings = [f"{name}={value.replace('%%', '%')}" for name, value in lines if name not in (*quoted, "Environment")]
     runs = dict(zip(quoted, executed))
     if len(runs.get("ExecStart", ())) != 1:
         raise Failure("blocked", "it does not have exactly one ExecStart=")
-    ((path, argv, *_),) = runs.pop("ExecStart")
+    ((path, argv, *_rest),) = runs.pop("ExecStart")
     for name in runs:
-        flags = [re.split(r"[^-+!:]", value)[0] for key, _, value in lines if key == name]
-        for flag, (program, words, *_) in zip(flags, runs[name]):
+        flags = [re.split(r"[^-+!:]", value)[0] for key, value in lines if key == name]
+        for flag, (program, words, *_rest) in zip(flags, runs[name]):
             settings.append(f"{name}={flag}{' '.join(map(_quote, [program, *words[1:]]))}")
     # systemd-run is given what systemd stored, so $ is expanded just as it was the first time.
-    literal = any(name == "ExecStart" and ":" in re.split(r"[^-+!:@]", value)[0] for name, _, value in lines)
+    literal = any(name == "ExecStart" and ":" in re.split(r"[^-+!:@]", value)[0] for name, value in lines)
     return {
         "command": [word.replace("$", "$$") if literal else word for word in (path, *argv[1:])],
         "settings": settings,

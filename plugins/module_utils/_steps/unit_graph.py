@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._system.systemd import Manager
+from .._system.text import fields
 
 Facts = dict[str, str]
 
@@ -32,8 +33,8 @@ def show(manager: Manager, units: Iterable[str]) -> list[Facts]:
         return []
     output = manager.systemctl("show", "--property=" + ",".join(_PROPERTIES), "--", *names)
     text = output.require("systemd_unreachable", f"cannot ask systemd about {names[0]}")
-    blocks = ([line.partition("=") for line in block.split("\n")] for block in text.strip().split("\n\n") if block)
-    return [{**dict.fromkeys(_PROPERTIES, ""), **{key: value for key, _, value in block}} for block in blocks]
+    blank = dict.fromkeys(_PROPERTIES, "")
+    return [{**blank, **fields(block, "=")} for block in text.strip().split("\n\n") if block]
 
 
 def running(facts: Facts) -> bool:

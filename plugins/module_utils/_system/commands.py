@@ -10,7 +10,7 @@ import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import IO, NamedTuple, cast
 
 from . import clock
 from .errors import Failure
@@ -104,11 +104,11 @@ def run(
         )
     except (OSError, KeyError) as error:
         return Output(None, "", f"cannot run {argv[0]}: {error}")
-    assert child.stdout and child.stderr
+    stdout, stderr = cast(IO[bytes], child.stdout), cast(IO[bytes], child.stderr)
     deadline = clock.now() + timeout
-    with child.stdout, child.stderr:
+    with stdout, stderr:
         # What it left running may keep the pipes open, so its exit counts too.
-        out, err = read_pipes([child.stdout.fileno(), child.stderr.fileno()], deadline, child.poll)
+        out, err = read_pipes([stdout.fileno(), stderr.fileno()], deadline, child.poll)
     if clock.wait_for(lambda: child.poll() is not None, deadline - clock.now()):
         return Output(child.returncode, out.decode(errors="replace"), err.decode(errors="replace"))
     with suppress(OSError):

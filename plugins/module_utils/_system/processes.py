@@ -9,7 +9,7 @@ import signal
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from . import clock
+from . import clock, text
 from .files import read_bytes, read_text
 
 KILL_WAIT = 10.0
@@ -62,7 +62,7 @@ def pids() -> list[int]:
 
 
 def stat(pid: int) -> Stat | None:
-    head, _, tail = (read_bytes(f"/proc/{pid}/stat") or b"").rpartition(b") ")
+    head, _bracket, tail = (read_bytes(f"/proc/{pid}/stat") or b"").rpartition(b") ")
     fields = tail.split()
     if len(fields) < 22:
         return None
@@ -111,8 +111,8 @@ def environment(pid: int) -> dict[str, str] | None:
 
 
 def status(pid: int) -> dict[str, str]:
-    lines = (read_text(f"/proc/{pid}/status") or "").split("\n")
-    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines) if key}
+    found = text.fields(read_text(f"/proc/{pid}/status") or "", ":")
+    return {key: value.strip() for key, value in found.items()}
 
 
 def uid(pid: int) -> int | None:

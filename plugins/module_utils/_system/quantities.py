@@ -62,7 +62,7 @@ def parse_duration(value: object, option: str) -> float:
     part = _NUMBER + r"\s*([a-z]+)\s*"
     if re.fullmatch(_NUMBER, text):
         seconds = float(text)
-    elif re.fullmatch(f"(?:{part}){{1,5}}", text) and all(unit in _SECONDS for _, unit in re.findall(part, text)):
+    elif re.fullmatch(f"(?:{part}){{1,5}}", text) and all(unit in _SECONDS for _number, unit in re.findall(part, text)):
         seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
     else:
         raise bad_argument(option, f"{value!r} is not a duration. Write it like 90, 90s, 45m or 1h30m.")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .commands import Output, run
+from .text import fields
 
 
 def booted() -> bool:
@@ -38,7 +39,7 @@ class Manager(NamedTuple):
         """A unit's properties. An unreachable manager is a Failure, never an inactive unit."""
         output = self.systemctl("show", "--property=" + ",".join(properties), "--", unit)
         text = output.require("systemd_unreachable", f"cannot ask systemd about {unit}")
-        return {key: value for key, _, value in (line.partition("=") for line in text.split("\n")) if key}
+        return fields(text, "=")
 
     def start_transient(self, unit: str, argv: Sequence[str], properties: Sequence[str] = ()) -> Output:
         """Start `argv` as a service that leaves no trace once it ends. Fails if the name is taken."""

@@ -25,6 +25,16 @@ def last_words(output: str) -> str:
     return printable(" ".join(line.strip() for line in output.strip().splitlines()[-3:]))
 
 
+def fields(text: str, separator: str) -> dict[str, str]:
+    """From lines that each have a name, the separator and a value."""
+    found = {}
+    for line in text.split("\n"):
+        name, _separator, value = line.partition(separator)
+        if name:
+            found[name] = value
+    return found
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 

@@ -128,8 +128,10 @@ def _fold(groups: dict[str, Merger], row: Row) -> None:
 
 
 def _flush(groups: dict[str, Merger], latest: dict[str, Row], *, apart: bool) -> Iterator[Row]:
-    while latest and not apart:
-        _fold(groups, latest.pop(next(iter(latest))))
+    if not apart:
+        for row in latest.values():
+            _fold(groups, row)
+        latest.clear()
     yield from (group.row() for group in groups.values())
     yield from latest.values()
     groups.clear()

@@ -44,7 +44,7 @@ class Tally:
         self._hottest: float | None = None
 
     def add(self, row: Row) -> None:
-        _, _, seconds, idle, utilization, peak_utilization, _, used, power, temperature = row
+        _time, _label, seconds, idle, utilization, peak_utilization, _activity, used, power, temperature = row
         self._seconds += seconds
         if utilization is not None:
             self._work += utilization * seconds

@@ -94,7 +94,7 @@ def gauge(device: Device, verdicts: Sequence[Verdict], policy: Policy) -> Gauge:
     live = [(v, v.holder.bytes_on([device.id])) for v in verdicts if v.holder and v.holder.identity]
     protected = sum(size for verdict, size in live if verdict.protected)
     ending = sum(size for verdict, size in live if verdict.end)
-    held, total = sum(size for _, size in live), device.total_bytes or 0
+    held, total = sum(size for _verdict, size in live), device.total_bytes or 0
     in_use = (device.used_bytes or 0) - device.idle_bytes
     if policy.need is None:
         short = in_use - protected - policy.max_used.of(total)

@@ -72,11 +72,14 @@ class Runtime(Protocol):
     def prepare(self, devices: list[Device], our_jobs: list[str]) -> None:
         """Check all that can be checked, and fetch what is needed. Called outside the lock."""
 
-    def launch(self, job_id: str, devices: list[Device]) -> Launch: ...
+    def launch(self, job_id: str, devices: list[Device]) -> Launch:
+        """What the runner is to start."""
 
-    def describe(self) -> str: ...
+    def describe(self) -> str:
+        """For a summary."""
 
-    def is_up(self, job_id: str) -> bool: ...
+    def is_up(self, job_id: str) -> bool:
+        """Whether the job itself has started, and not only its engine's client."""
 
     def succeeds(self, command: list[str], timeout: float) -> bool:
         """Run a readiness check beside the job."""

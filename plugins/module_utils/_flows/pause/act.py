@@ -104,7 +104,8 @@ class Actor:
 
         if ids == [CPU]:  # free once the process has gone, and too restless to measure
             return True, memory_wait.until(ids, drained, _SHORT_SETTLE if unloaded else 0)[1]
-        _, now = memory_wait.until(ids, drained, _SHORT_SETTLE if partial else max(self.settings.grace, _LEAST_SETTLE))
+        patience = _SHORT_SETTLE if partial else max(self.settings.grace, _LEAST_SETTLE)
+        _drained, now = memory_wait.until(ids, drained, patience)
         return met(now) or _has_gone(move, before, now, but_for=0.95 if partial and need else 0.5), now
 
     def _drains(self, target: Target) -> list[Drain]:
