@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._record.lease import Lease
+from .._record.step_types import UnitRecipe
 from .._system import commands
 from .._system.errors import Failure
 from .._system.systemd import Manager
@@ -18,25 +19,23 @@ from .._system.systemd import Manager
 _STEERING = r"LD_\w+|XDG_RUNTIME_DIR|DBUS_\w+|SYSTEMD_\w+"
 
 
-def recipe(manager: Manager, unit: str, fragment: str) -> dict[str, Any]:
+def recipe(manager: Manager, unit: str, fragment: str) -> UnitRecipe:
     """Commands and variables come over the bus, since each release of systemd quotes them differently in the file."""
     text = _read(fragment, manager.uid or 0)
-    lines = [line.partition("=") for line in text.split("\n") if re.match(r"\w+=.", line)]
-    quoted = list(dict.fromkeys(name for name, _, _ in lines if re.fullmatch(r"Exec(St|Re|Cond)\w+", name)))
+    lines = [line.split("=", 1) for line in text.split("\n") if re.match(r"\w+=.", line)]
+    quoted = list(dict.fromkeys(name for name, _value in lines if re.fullmatch(r"Exec(St|Re|Cond)\w+", name)))
     environment, *executed = _properties(manager, unit, ["Environment", *quoted])
-    settings = [
-        f"{name}={value.replace('%%', '%')}" for name, _, value in lines if name not in (*quoted, "Environment")
-    ]
+    settings = [f"{name}={value.replace('%%', '%')}" for name, value in lines if name not in (*quoted, "Environment")]
     runs = dict(zip(quoted, executed))
     if len(runs.get("ExecStart", ())) != 1:
         raise Failure("blocked", "it does not have exactly one ExecStart=")
-    ((path, argv, *_),) = runs.pop("ExecStart")
+    ((path, argv, *_rest),) = runs.pop("ExecStart")
     for name in runs:
-        flags = [re.split(r"[^-+!:]", value)[0] for key, _, value in lines if key == name]
-        for flag, (program, words, *_) in zip(flags, runs[name]):
+        flags = [re.split(r"[^-+!:]", value)[0] for key, value in lines if key == name]
+        for flag, (program, words, *_rest) in zip(flags, runs[name]):
             settings.append(f"{name}={flag}{' '.join(map(_quote, [program, *words[1:]]))}")
     # systemd-run is given what systemd stored, so $ is expanded just as it was the first time.
-    literal = any(name == "ExecStart" and ":" in re.split(r"[^-+!:@]", value)[0] for name, _, value in lines)
+    literal = any(name == "ExecStart" and ":" in re.split(r"[^-+!:@]", value)[0] for name, value in lines)
     return {
         "command": [word.replace("$", "$$") if literal else word for word in (path, *argv[1:])],
         "settings": settings,
@@ -44,7 +43,7 @@ def recipe(manager: Manager, unit: str, fragment: str) -> dict[str, Any]:
     }
 
 
-def recreate(lease: Lease, manager: Manager, unit: str, made_from: dict[str, Any]) -> None:
+def recreate(lease: Lease, manager: Manager, unit: str, made_from: UnitRecipe) -> None:
     settings, by_name = list(made_from["settings"]), True
     while True:
         output = _run(manager, unit, {**made_from, "settings": settings}, by_name)
@@ -61,7 +60,7 @@ def recreate(lease: Lease, manager: Manager, unit: str, made_from: dict[str, Any
             raise Failure("restore_failed", f"Cannot make {unit} again: {output.complaint}")
 
 
-def _run(manager: Manager, unit: str, made_from: dict[str, Any], by_name: bool) -> commands.Output:
+def _run(manager: Manager, unit: str, made_from: UnitRecipe, by_name: bool) -> commands.Output:
     environment = made_from["environment"]
     # By name, systemd-run takes each value from its own environment, which keeps secrets out of its arguments.
     hidden = {name: value for name, value in environment.items() if by_name and not re.fullmatch(_STEERING, name)}

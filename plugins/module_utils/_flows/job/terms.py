@@ -5,14 +5,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from ..._probe.model import Device
 from ..._system.errors import bad_argument
 from .. import options
 from ..call import Call, Options
-
-if TYPE_CHECKING:
-    from ..._probe.model import Device
 
 OPTIONS: Options = {
     "state": {"type": "str", "default": "finished", "choices": ["prepared", "started", "finished", "absent"]},
@@ -46,6 +44,7 @@ OPTIONS: Options = {
 
 
 class Job(NamedTuple):
+    name: str | None
     command: list[str]
     chdir: str | None
     env: dict[str, str]
@@ -73,11 +72,14 @@ class Runtime(Protocol):
     def prepare(self, devices: list[Device], our_jobs: list[str]) -> None:
         """Check all that can be checked, and fetch what is needed. Called outside the lock."""
 
-    def launch(self, job_id: str, devices: list[Device]) -> Launch: ...
+    def launch(self, job_id: str, devices: list[Device]) -> Launch:
+        """What the runner is to start."""
 
-    def describe(self) -> str: ...
+    def describe(self) -> str:
+        """For a summary."""
 
-    def is_up(self, job_id: str) -> bool: ...
+    def is_up(self, job_id: str) -> bool:
+        """Whether the job itself has started, and not only its engine's client."""
 
     def succeeds(self, command: list[str], timeout: float) -> bool:
         """Run a readiness check beside the job."""
@@ -87,6 +89,7 @@ def parse(call: Call) -> Job:
     params = call.params
     patience = options.limit(params, "disconnect_timeout")
     job = Job(
+        name=options.name(params["name"], "name") if params["name"] else None,
         command=options.words(params["command"], "command"),
         chdir=params["chdir"] or None,
         env={**_rendezvous(params["rendezvous"]), **options.variables(params["env"], "env")},
