@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: joined_hosts
-short_description: Wait for hosts to join a dynamic inventory (internal)
+short_description: Internal. Wait for hosts to join a dynamic inventory
 description:
   - B(Internal.) The monitor role uses it to follow a cluster that is growing, and it can change in any release.
   - Reads the play's inventory sources again and again, until a host that is not in O(known) matches the pattern.

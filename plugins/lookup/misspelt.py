@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: misspelt
-short_description: Find misspelt variables of this collection's playbooks (internal)
+short_description: Internal. Find misspelt variables of this collection's playbooks
 description:
   - B(Internal.) The playbooks use it, and it can change in any release.
   - Ansible ignores a variable that nothing reads, so C(train_device) would quietly mean every device.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: fleet_step
-short_description: Keep the hosts of a run together (internal)
+short_description: Internal. Keep the hosts of a run together
 version_added: 0.3.0
 description:
   - B(Internal.) The role C(gpulease.core.train) uses it, and it can change in any release.

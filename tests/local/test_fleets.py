@@ -113,6 +113,11 @@ def test_borrow_and_train_run_on_every_host_out_of_step(fleet, keywords):
     assert not fleet.leased()
 
 
+def said(run):
+    """Unlike the output, this is not wrapped."""
+    return "\n".join(str(result.get("msg")) for result in run.results)
+
+
 def covered(fleet):
     """The hosts that the report names as missing, and how many runs it shows."""
     page = (fleet.folder / "report/report.html").read_text()
@@ -122,10 +127,10 @@ def covered(fleet):
 @OUT_OF_STEP
 def test_monitor_starts_stops_and_reports_on_every_host_out_of_step(fleet, keywords):
     run = fleet.run({**keywords, "tasks": [role("monitor")]}, MONITOR)
-    assert run.rc == 0 and "Recording on 3 of 3 hosts." in run.output, run
+    assert run.rc == 0 and "Recording on 3 of 3 hosts." in said(run), run
     assert fleet.leased() == NAMES
     run = fleet.run({**keywords, "tasks": [role("monitor", monitor_state="stopped")]}, MONITOR)
-    assert run.rc == 0 and "covers 3 of 3 hosts" in run.output, run
+    assert run.rc == 0 and "covers 3 of 3 hosts" in said(run), run
     assert covered(fleet) == ([], 3)
     assert not fleet.leased()
 
@@ -146,6 +151,6 @@ def test_the_playbooks_run_with_the_free_strategy(fleet, monkeypatch):
     variables = {**TRAIN, **MONITOR, "train_wait": False, "status_devices": "cpu"}
     later = [f"gpulease.core.{name}" for name in ("train", "status", "restore")]
     run = fleet.run("gpulease.core.monitor", variables, *later, "--limit", "one,two")
-    assert run.rc == 0 and "Recording on 2 of 2 hosts." in run.output, run
+    assert run.rc == 0 and "Recording on 2 of 2 hosts." in said(run), run
     assert len([result for result in run.results if result.get("outcome") == "running"]) == 2
     assert not fleet.leased()
