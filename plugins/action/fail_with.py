@@ -14,5 +14,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         text = {"type": "str", "required": True}
-        _, args = self.validate_argument_spec({"reason": text, "msg": text, "details": {"type": "dict", "default": {}}})
+        _validation, args = self.validate_argument_spec(
+            {"reason": text, "msg": text, "details": {"type": "dict", "default": {}}}
+        )
         return {**args["details"], "failed": True, "changed": False, "reason": args["reason"], "msg": args["msg"]}

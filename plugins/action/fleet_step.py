@@ -29,7 +29,7 @@ class ActionModule(LiveAction):
     _supports_async = False
 
     def perform(self, args: Result) -> Result:
-        _, args = self.validate_argument_spec(OPTIONS, required_if=_NEEDS_A_RESULT)
+        _validation, args = self.validate_argument_spec(OPTIONS, required_if=_NEEDS_A_RESULT)
         if args["step"] == "answer":
             _fleet.require_lockstep(str(self._task.get_play().strategy), len(self.variables["ansible_play_hosts_all"]))
             return {"changed": False, "roll_call": self.task_id}
