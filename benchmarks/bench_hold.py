@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""How soon the holder is ready and what it weighs, against `import torch` alone. The vendor's library is simulated."""
+"""How soon a hold is ready and what it weighs, against `import torch` alone. The vendor's library is simulated."""
 
 from __future__ import annotations
 

@@ -30,8 +30,12 @@ def outwait(store: Store, matters: Matters) -> bool:
     """
     deadline, waited = clock.now() + LOCK_TIMEOUT, False
     while found := _first(store, matters):
+        lease, step = found
+        if clock.now() >= deadline:  # stuck leases can take turns for ever
+            advice = f"Wait for it, or give up on it with restore_forget={step['label']}."
+            raise Failure("busy", f"The lease {lease.name!r} is still bringing back {step['label']}. {advice}")
         with store.unlocked():
-            _await_end(*found, deadline)
+            _await_end(lease, step)
         waited = True
     return waited
 
@@ -44,12 +48,10 @@ def _first(store: Store, matters: Matters) -> tuple[Lease, PauseStep] | None:
     return None
 
 
-def _await_end(lease: Lease, step: PauseStep, deadline: float) -> None:
+def _await_end(lease: Lease, step: PauseStep) -> None:
     def over() -> bool:
         lease.reload()
         current = lease.find(step)
         return current is None or not is_under_way(current)
 
-    if not clock.wait_for(over, deadline - clock.now()):
-        advice = f"Wait for it, or give up on it with restore_forget={step['label']}."
-        raise Failure("busy", f"The lease {lease.name!r} is still bringing back {step['label']}. {advice}")
+    clock.wait_for(over, step["restorer"]["until"] - clock.now())
