@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """The host releases when nobody else does: after a timeout, and after a keeper or a caller was killed."""
 
+from pathlib import Path
+
 import pytest
 
 from flows.host import alive, pids_with, wait_until
@@ -126,3 +128,12 @@ def test_a_server_that_is_forgotten_stays_off_and_the_lease_ends(host):
     receipt = host.call("lease", state="released", forget=paused["name"])["receipt"]
     assert any("forgotten" in warning for warning in receipt["warnings"])
     assert (server.pids(), host.open_leases()) == ([], [])
+
+
+def test_a_keeper_that_only_waits_has_not_loaded_the_undos(host):
+    """They bring the TLS library with them, and nearly double its size."""
+    host.call("monitor", devices=0)
+    keeper = host.daemon("gpu_monitor.default")
+    host.call("lease", lease="timer", devices=1, ttl=1, record=False)
+    host.receipt("timer")
+    assert "libssl" not in Path(f"/proc/{keeper}/maps").read_text()

@@ -81,14 +81,15 @@ class Keeper:
         return "it was idle" if self.looked - max(since, self.last_seen_work) >= timeout else None
 
     def _act(self) -> bool:
-        from .._lease import release
-
         with self.store.locked():
             lease = load(self.folder)
-            if lease and not self._reason(lease):
-                release.clean_up(lease)
-            if lease and (why := self._reason(lease)):
-                release.release(self.store, lease, why)
+            if lease and self._due(lease):  # it is not after a look at a lease whose first step was still to come
+                from .._lease import release
+
+                if not self._reason(lease):
+                    release.clean_up(lease)
+                if why := self._reason(lease):
+                    release.release(self.store, lease, why)
         return self._await_record() if lease is None or lease.ended else True
 
     def _look_for_work(self, lease: Lease) -> None:

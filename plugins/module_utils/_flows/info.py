@@ -8,8 +8,9 @@ from typing import Any
 
 from .._probe.model import Device, Holder, Snapshot
 from .._probe.snapshot import snapshot
-from .._record import holds, joblog, jobs, views, work
+from .._record import holds, joblog, jobs, views
 from .._record.lease import Lease
+from .._record.marker import marker_of
 from .._record.store import Store, name_and_id, visible_stores
 from .._record.tokens import LeaseRef
 from .._system import processes
@@ -130,7 +131,7 @@ def _lease_lines(view: dict[str, Any]) -> list[str]:
 def _holder_view(holder: Holder, seen: Snapshot, leases: LeasesByMarker) -> dict[str, Any]:
     ids = [device.id for device in seen.devices]
     memory = {device_id: holder.memory[device_id] for device_id in ids if device_id in holder.memory}
-    marker = work.marker_of(holder.pid) if leases and holder.identity else None
+    marker = marker_of(holder.pid) if leases and holder.identity else None
     return {
         "pid": holder.pid,
         "user": None if holder.uid is None else processes.user_name(holder.uid),

@@ -3,18 +3,10 @@
 
 from __future__ import annotations
 
-from .._system import clock, processes
+from .._system import clock
 from . import daemons, jobs, recordings
 from .lease import Lease
 from .step_types import DaemonStep, JobStep
-
-# In the environment of all our work: the id of its job or hold. It finds what a job left, and has clearing spare it.
-MARKER = "GPULEASE_ID"
-
-
-def marker_of(pid: int) -> str | None:
-    """The id of the job or hold that a process says it belongs to."""
-    return (processes.environment(pid) or {}).get(MARKER)
 
 
 def daemon_of(step: DaemonStep) -> str:

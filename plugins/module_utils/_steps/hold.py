@@ -14,6 +14,7 @@ from .._record import daemons, holds, launcher, work
 from .._record.documents import unwritable
 from .._record.holds import ANSWER_TIMEOUT, BELL, SLACK
 from .._record.lease import Lease
+from .._record.marker import MARKER, marker_of
 from .._record.step_types import HoldStep, JobStep
 from .._system import clock, files, processes
 from .._system.engines import Engine
@@ -33,7 +34,7 @@ def start(lease: Lease, step: HoldStep, code_folder: str) -> None:
     except OSError as error:
         raise unwritable(lease.folder, error) from error
     argv = launcher.command(lease, code_folder, "hold", step["id"])
-    argv.insert(argv.index("-i") + 1, f"{work.MARKER}={step['id']}")
+    argv.insert(argv.index("-i") + 1, f"{MARKER}={step['id']}")
     launcher.launch(lease, f"gpulease-{work.daemon_of(step)}.service", argv)
     if not clock.wait_for(lambda: holds.reports(lease, step), daemons.START_TIMEOUT, slowest=0.005):
         raise Failure("hold_failed", f"The hold's daemon did not start within {daemons.START_TIMEOUT:g}s.")
@@ -98,7 +99,7 @@ def _note_lost_race(lease: Lease, step: HoldStep) -> None:
             continue
         goal = step["goals"][device.id]
         # A worker reports only once it has finished growing, so the snapshot may know of more.
-        workers = [one for one in seen.users_of(device.id) if work.marker_of(one.pid) == step["id"]]
+        workers = [one for one in seen.users_of(device.id) if marker_of(one.pid) == step["id"]]
         ours = sum(worker.bytes_on([device.id]) for worker in workers)
         gap = min(gaps[device.id], (goal["bytes"] or 0) + goal["context"] - ours)
         # What has no holder may be our job's, still draining.
@@ -115,7 +116,7 @@ def others_on(seen: Snapshot, device: Device, step: HoldStep | None) -> str:
     """A sentence on who has the device's memory, the hold aside."""
     names = []
     for holder in seen.users_of(device.id):
-        if not step or work.marker_of(holder.pid) != step["id"]:
+        if not step or marker_of(holder.pid) != step["id"]:
             whose = "" if holder.uid is None else f" of {processes.user_name(holder.uid)}"
             names.append(holder.describe([device.id]) + whose)
     if seen.unexplained(device) > 8 * SLACK:

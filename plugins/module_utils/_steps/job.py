@@ -9,6 +9,7 @@ import signal
 from .._record import daemons, jobs, launcher, work
 from .._record.documents import unwritable
 from .._record.lease import Lease
+from .._record.marker import marker_of
 from .._record.step_types import JobStep
 from .._system import clock, files, processes
 from .._system.engines import Engine
@@ -74,7 +75,7 @@ def _end_leftovers(step: JobStep, status: jobs.Status) -> None:
     """For a job whose runner was killed: its first process, all that carry its marker, and their children."""
     for _round in range(3):
         known = processes.table()
-        roots = {pid for pid in known if work.marker_of(pid) == step["id"]}
+        roots = {pid for pid in known if marker_of(pid) == step["id"]}
         if (stored := status.get("identity")) and processes.alive(first := processes.Identity.load(stored)):
             roots.add(first.pid)
         found = [known[pid] for pid in processes.descendants(roots & set(known), known) if not known[pid].exited]

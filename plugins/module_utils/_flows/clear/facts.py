@@ -13,8 +13,8 @@ from ..._probe.owners import owner_of
 from ..._probe.snapshot import snapshot
 from ..._record.documents import RECORD
 from ..._record.lease import Lease
+from ..._record.marker import MARKER
 from ..._record.store import Store
-from ..._record.work import MARKER
 from ..._servers import recognise, sockets
 from ..._system import engines, files, processes, systemd
 from ..._system.errors import Failure

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ..._probe.access import container_flags, variables
 from ..._probe.model import Device
 from ..._record.holds import SOURCE
+from ..._record.marker import MARKER
 from ..._record.step_types import WorkerCommand
-from ..._record.work import MARKER
 from ..._steps import hold_worker
 from ..._system import commands, files, images
 from ..._system.engines import LABEL

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..._probe.access import container_flags, variables
 from ..._probe.model import Device
-from ..._record.work import MARKER
+from ..._record.marker import MARKER
 from ..._system import commands, engines, files, images, processes
 from ..._system.engines import LABEL
 from ..._system.errors import Failure, bad_argument

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._probe.access import variables
 from ..._probe.model import Device
-from ..._record.work import MARKER
+from ..._record.marker import MARKER
 from ..._system import commands
 from ..._system.errors import Failure, bad_argument
 from ..._system.text import printable

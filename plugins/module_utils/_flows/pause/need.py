@@ -6,8 +6,9 @@ from __future__ import annotations
 from contextlib import suppress
 
 from ..._probe.model import Device, Holder, Snapshot
-from ..._record import holds, work
+from ..._record import holds
 from ..._record.lease import Lease
+from ..._record.marker import marker_of
 from ..._system import engines
 from ..._system.errors import Failure
 from ..._system.quantities import Size
@@ -49,7 +50,7 @@ def _held_by_jobs(lease: Lease, seen: Snapshot) -> dict[str, int]:
     has_containers = any(step["engine"] for step in lease.jobs)
     held: dict[str, int] = {}
     for holder in seen.holders:
-        mark = work.marker_of(holder.pid)
+        mark = marker_of(holder.pid)
         if mark is None and has_containers:
             mark = _label_of(holder)
         if mark in marks:

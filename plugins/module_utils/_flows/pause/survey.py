@@ -9,7 +9,7 @@ import re
 from ..._probe.access import variables
 from ..._probe.model import Device, Snapshot
 from ..._probe.owners import owner_of
-from ..._record.work import marker_of
+from ..._record.marker import marker_of
 from ..._servers import reach, recognise
 from ..._system import processes
 from ..._system.errors import bad_argument
