@@ -18,8 +18,8 @@ dependencies:
     - sshpass
   galaxy:
     collections:
-      - name: tarballs/gpulease-core-0.1.0.tar.gz
+      - name: tarballs/gpulease-core-0.2.0.tar.gz
         type: file
 additional_build_files:
-  - src: ../dist/gpulease-core-0.1.0.tar.gz
+  - src: ../dist/gpulease-core-0.2.0.tar.gz
     dest: tarballs

@@ -53,10 +53,12 @@ def main():
     with Lab() as lab:
         host = lab.add(profile="nvidia-8")
         host.write("/tmp/timed", TIMED, mode=0o755)
-        delays = [latency(host) for _ in runs]
+        delays = [latency(host) for _unused in runs]
         print(f"return after the last exit: median {statistics.median(delays):.3f} s, worst {max(delays):.3f} s")
         ping, module = module_play("ansible.builtin.ping", {}), module_play("gpulease.core.gpu_vram_clear", {})
-        rounds = [(seconds(host, ping), clearing(host, module), clearing(host, "gpulease.core.clear")) for _ in runs]
+        rounds = [
+            (seconds(host, ping), clearing(host, module), clearing(host, "gpulease.core.clear")) for _unused in runs
+        ]
         peer, task, playbook = map(statistics.median, zip(*rounds))
         print(f"a play of one ping: {peer:.2f} s")
         print(f"a play that clears one orphan: {task:.2f} s, {task / peer:.2f} times the ping")

@@ -125,7 +125,7 @@ def measure(host, run, seconds):
         time.sleep(0.05)
         new = lines_in(run)[seen:]
         seen += len(new)
-        delays += [time.time() - float(printed) for _, printed in new]
+        delays += [time.time() - float(printed) for _unused, printed in new]
     used, took = spent(host, pid) - before, time.monotonic() - began
     return {part: used[part] / took for part in before}, delays
 
@@ -145,7 +145,7 @@ def main():
             with tempfile.TemporaryDirectory() as folder:
                 with started(host, Path(folder), **CASES[name]) as run:
                     cores, delays = measure(host, run, options.seconds)
-                numbers = [int(number) for number, _ in lines_in(run)]
+                numbers = [int(number) for number, _unused in lines_in(run)]
             assert numbers == list(range(1, len(numbers) + 1)), f"lines were lost or doubled: {numbers}"
             row = f"{name:26} {sum(cores.values()):6.3f} " + " ".join(f"{share:6.3f}" for share in cores.values())
             if delays:

@@ -50,7 +50,9 @@ def main():
     args = parser.parse_args()
     with Lab() as lab:
         host = lab.add(profile="nvidia-1")
-        runs = [(holder(host), peer(args.torch_python)) for _ in range(args.runs + 1)][1:]  # the first fills caches
+        runs = [(holder(host), peer(args.torch_python)) for _count in range(args.runs + 1)][
+            1:
+        ]  # the first fills caches
     ours = [median(column) for column in zip(*(run[0] for run in runs))]
     print(f"Median of {args.runs}, in turns       seconds       MB   RSS MB   PSS MB")
     print("{:28}{:8.3f} {:8.1f} {:8.1f} {:8.1f}".format("holder, 40 GiB", *ours))

@@ -58,7 +58,7 @@ def speed(host, runs):
         "by hand, a container": (BY_HAND, job("true"), {"env": peer_environment()}),
     }
     times = {name: [] for name in plays}
-    for _ in range(runs + 1):  # the first round warms the caches
+    for _count in range(runs + 1):  # the first round warms the caches
         for name, (play, variables, options) in plays.items():
             times[name].append(seconds(host, play, variables, **options))
     pings = statistics.median(times["ten pings"][1:])
@@ -118,7 +118,7 @@ def main():
         if options.only in (None, "speed"):
             speed(host, options.runs)
         for container in (False, True) if options.only in (None, "restore") else ():
-            delays = [restore_delay(host, container) for _ in range(options.runs)]
+            delays = [restore_delay(host, container) for _count in range(options.runs)]
             kind = "container" if container else "process"
             median, worst = statistics.median(delays), max(delays)
             print(f"from a {kind}'s exit to the unit's start: median {median:.2f} s, worst {worst:.2f} s")

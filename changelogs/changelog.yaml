@@ -11,6 +11,7 @@ releases:
       release_summary: Following a job costs little, and one slow server no longer holds up an account's other leases.
       minor_changes:
         - gpu_container, gpu_process - a running job is followed without a module call for each poll.
+        - gpu_container, gpu_process, train - the result has an ``outcome``.
         - gpu_hold - ``state=prepared`` checks the options and pulls the image, with no lease.
         - gpu_info - a damaged receipt is named, and an unreadable lease has the ``reason`` ``bad_record``.
       bugfixes:
@@ -23,4 +24,5 @@ releases:
         - gpu_usage_info - a file that a spreadsheet or an editor saved again gives the same figures. One that cannot be
           read is named with its line and value.
         - monitor - the role works under ``serial`` and the ``free`` strategy.
+        - train - a distributed run is refused under the ``free`` strategy, before it takes a lease.
         - train - a host that drops out no longer ends the wait for the other hosts' jobs.

@@ -8,7 +8,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: fleet_step
 short_description: Internal. Keep the hosts of a run together
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - B(Internal.) The role C(gpulease.core.train) uses it, and it can change in any release.
   - Finds out whether every host has come as far as this one, and waits for a job beside those of other hosts.

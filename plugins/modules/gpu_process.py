@@ -35,6 +35,12 @@ exit_code:
   returned: always
   type: int
   sample: 0
+outcome:
+  description: V(succeeded), V(running) or V(failed).
+  returned: with O(state=started) or O(state=finished), except under C(async)
+  type: str
+  sample: succeeded
+  version_added: 0.2.0
 running:
   description: Whether the job still runs.
   returned: always

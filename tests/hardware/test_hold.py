@@ -46,7 +46,9 @@ def call(device, tmp_path):
         argv = [sys.executable, "-m", "ansible.cli.adhoc", "localhost", "--tree", tmp_path / "results"]
         argv += ["-m", f"gpulease.core.{module}", "-a", json.dumps(args)]
         argv += ["-e", json.dumps({"ansible_python_interpreter": sys.executable})]
-        done = subprocess.run(argv, cwd=REPO, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600)
+        done = subprocess.run(
+            argv, check=False, cwd=REPO, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600
+        )
         assert done.returncode in (0, 2), done.stdout + done.stderr
         result = json.loads((tmp_path / "results/localhost").read_text())
         if result.get("reason") == "no_runtime":

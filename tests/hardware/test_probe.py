@@ -123,7 +123,12 @@ def orphan(devices):
     env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     env["CUDA_VISIBLE_DEVICES" if device.vendor == "nvidia" else "ROCR_VISIBLE_DEVICES"] = device.runtime_id
     started = subprocess.run(
-        [sys.executable, "-c", ORPHAN, device.vendor], env=env, capture_output=True, text=True, start_new_session=True
+        [sys.executable, "-c", ORPHAN, device.vendor],
+        check=False,
+        env=env,
+        capture_output=True,
+        text=True,
+        start_new_session=True,
     )
     if "OSError" in started.stderr:
         pytest.skip(f"the {device.vendor} runtime is not installed")

@@ -44,7 +44,7 @@ def parse():
 def up(lab, options):
     specs = [
         {"name": name, "profile": profile or None, "read_only": options.read_only, "shared": options.shared}
-        for name, _, profile in (word.partition(":") for word in options.hosts)
+        for name, _unused, profile in (word.partition(":") for word in options.hosts)
     ]
     if options.scenario:
         specs += host_specs(options.scenario)
@@ -55,7 +55,7 @@ def up(lab, options):
 
 
 def on_host(lab, options):
-    user, _, name = options.target.rpartition("@")
+    user, _unused, name = options.target.rpartition("@")
     if name not in lab.hosts:
         raise LabError(f"the lab {lab.name} has no host {name}")
     if options.command == "ssh":

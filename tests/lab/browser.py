@@ -71,7 +71,7 @@ class Browser:
             more = os.read(self.process.stdout.fileno(), 1 << 20)
             assert more, "Chromium has ended"
             self.unread += more
-        text, _, self.unread = self.unread.partition(b"\0")
+        text, _unused, self.unread = self.unread.partition(b"\0")
         message = json.loads(text)
         if message.get("method") in ("Runtime.exceptionThrown", "Log.entryAdded"):
             self.problems.append(message["params"])

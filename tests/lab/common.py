@@ -27,7 +27,7 @@ class LabError(Exception):
 def call(*argv, **options):
     """Run a command on this machine, and return its output."""
     argv = [str(word) for word in argv]
-    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
+    done = subprocess.run(argv, check=False, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
     if done.returncode:
         raise LabError(f"{' '.join(argv)} exited {done.returncode}:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
     return done.stdout
@@ -92,7 +92,7 @@ def remove_cgroup(cgroup):
     def gone():
         with contextlib.suppress(OSError):
             (cgroup / "cgroup.kill").write_text("1")
-            for folder, _, _ in os.walk(cgroup, topdown=False):
+            for folder, _unused, _unused in os.walk(cgroup, topdown=False):
                 os.rmdir(folder)
         return not cgroup.exists()
 

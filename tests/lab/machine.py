@@ -162,7 +162,7 @@ class Machine:
             self._launcher.wait()
         self.logout()
         # The kernel frees a network namespace late, and the next boot needs the port's name.
-        subprocess.run(self.lab.enter(["ip", "link", "delete", self._port]), capture_output=True)
+        subprocess.run(self.lab.enter(["ip", "link", "delete", self._port]), check=False, capture_output=True)
 
     def reboot(self, power_cut=False):
         if not power_cut:
@@ -179,4 +179,4 @@ class Machine:
     def logout(self, user="*"):
         """Close the controller's shared SSH connections, which ends their login sessions."""
         for path in self.lab.folder.glob(f"ssh/{user}@{self.name}"):
-            subprocess.run(["ssh", "-F", "none", "-S", path, "-O", "exit", self.name], capture_output=True)
+            subprocess.run(["ssh", "-F", "none", "-S", path, "-O", "exit", self.name], check=False, capture_output=True)

@@ -51,7 +51,7 @@ def _tensors(rng):
     """Name, shape (columns first) and values."""
 
     def noise(columns, rows, deviation=0.02):
-        return (columns, rows), [rng.gauss(0, deviation) for _ in range(columns * rows)]
+        return (columns, rows), [rng.gauss(0, deviation) for _count in range(columns * rows)]
 
     ones = (WIDTH,), [1.0] * WIDTH
     yield "token_embd", *noise(WIDTH, len(TOKENS))

@@ -16,7 +16,9 @@ RELEASES = {
 def unpack(version, folder):
     """Fill the folder as a checkout of that release. Skips the test if this clone lacks the commit."""
     commit = RELEASES[version]
-    if subprocess.run(["git", "cat-file", "-e", f"{commit}^{{commit}}"], cwd=REPO, capture_output=True).returncode:
+    if subprocess.run(
+        ["git", "cat-file", "-e", f"{commit}^{{commit}}"], check=False, cwd=REPO, capture_output=True
+    ).returncode:
         pytest.skip(f"release {version} is commit {commit[:7]}, which is not here: use a git clone with full history")
     archive = folder / "release.tar"
     call("git", "archive", "--output", archive, commit, cwd=REPO)

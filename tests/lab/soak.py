@@ -64,7 +64,7 @@ class Trial:
             for controller in self.controllers:
                 controller.result()
         self.problems += rig.verdict(self.kinds, self.container_job)
-        self.paused = any(event == "TERM" for _, event in self.history or rig.events())
+        self.paused = any(event == "TERM" for _unused, event in self.history or rig.events())
         rig.free_disk()
         return self, self.problems
 
@@ -128,7 +128,7 @@ def run(rigs, trials, say=print):
 
     def one(rig, arguments):
         trial = Trial(rig, *arguments)
-        _, problems = crew.guarded(rig, trial.run, broken=None)
+        _unused, problems = crew.guarded(rig, trial.run, broken=None)
         lost = sum(problem.startswith("lost") for problem in problems)
         counts = (1, trial.playbook, not trial.playbook, trial.struck, trial.paused, lost, len(problems) > lost)
         for row in (trial.fault, "all"):

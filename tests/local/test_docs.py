@@ -28,7 +28,7 @@ def name(path):
 def snippets():
     """Every piece of YAML that is shown to a reader, by where it stands."""
     for page in PAGES:
-        for number, (_, language, text) in enumerate(FENCE.findall(page.read_text()), 1):
+        for number, (_unused, language, text) in enumerate(FENCE.findall(page.read_text()), 1):
             if language in ("yaml", "yml"):
                 yield f"{name(page)}, block {number}", text
     for path in PLUGINS:
@@ -136,7 +136,7 @@ def test_relative_links_resolve():
     broken, links = [], 0
     for page in [*PAGES, *REPO.glob("tests/**/*.md")]:
         for link in re.findall(r"\]\((?!\w+:)([^)\s]+)", FENCE.sub("", page.read_text())):
-            file, _, anchor = link.partition("#")
+            file, _unused, anchor = link.partition("#")
             target = page.parent / file if file else page
             links += 1
             if not target.exists() or (anchor and anchor not in anchors(target)):

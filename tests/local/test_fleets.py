@@ -33,7 +33,7 @@ def tell(fleet, file, **texts):
         (fleet.folder / name / file).write_text(f"{text}\n")
 
 
-def await_line(run, line, names=NAMES):
+def await_line(run, line, names=tuple(NAMES)):
     wait_until(lambda: all(line in shown(run, name) for name in names), 180, lambda: run.output)
 
 

@@ -11,7 +11,7 @@ def test_a_token_passes_from_task_to_task_and_a_refusal_has_its_reason(play):
     - {gpulease.core.gpu_process: {command: "true", token: "{{ owner.token }}"}, ignore_errors: true}
     """)
     assert run.rc == 0, run
-    _, started, rival, released, stale = run.results
+    _unused, started, rival, released, stale = run.results
     assert started["running"]
     assert (rival["reason"], rival["summary"]) == ("busy", rival["msg"])
     assert (released["changed"], released["receipt"]["jobs"][0]["stopped_by"]) == (True, "request")

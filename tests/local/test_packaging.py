@@ -29,7 +29,7 @@ class User:
         env.update(HOME=str(self.home), PATH=f"{tools}:/usr/bin:/bin", LC_ALL="C.UTF-8", ANSIBLE_NOCOLOR="1")
         env["ANSIBLE_REMOTE_TMP"] = str(self.home / "tmp")  # its default is in the account's real home
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": stderr}
-        done = subprocess.run(argv, cwd=self.home, env=env, text=True, timeout=600, **streams)
+        done = subprocess.run(argv, check=False, cwd=self.home, env=env, text=True, timeout=600, **streams)
         assert done.returncode == 0, done.stdout
         return done.stdout
 

@@ -29,7 +29,9 @@ def ansible(server, tmp_path):
         clean = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         argv = [ANSIBLE_PLAYBOOK.with_name(tool), "-i", source, *args]
         env = {**clean, "HOME": str(tmp_path), "ANSIBLE_REMOTE_TMP": str(tmp_path / "tmp"), **(env or {})}
-        done = subprocess.run(argv, cwd=REPO, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(
+            argv, check=False, cwd=REPO, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
         assert TOKEN not in done.stdout + done.stderr
         return done
 

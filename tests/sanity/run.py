@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""`make sanity`: ansible-test sanity on the collection as it is published. Arguments are passed on to ansible-test."""
+"""`make sanity`: ansible-test sanity on the whole checkout. Arguments are passed on to ansible-test."""
 
 import os
 import shutil
@@ -29,16 +29,13 @@ def prepare_home():
             (HOME / name).symlink_to(Path.home() / name)
 
 
-def unpack_collection(top):
+def copy_checkout(top):
     """ansible-test wants a real folder ansible_collections/gpulease/core: it resolves the link in collections/."""
-    build = [TOOLS / "ansible-galaxy", "collection", "build", "--output-path", top, REPO]
-    subprocess.run(build, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
-    (tarball,) = top.glob("*.tar.gz")
     folder = top / "ansible_collections/gpulease/core"
-    (folder / "tests/sanity").mkdir(parents=True)
-    subprocess.run(["tar", "--extract", "--file", tarball, "--directory", folder], check=True)
-    for path in [REPO / "tests/config.yml", *HERE.glob("ignore-*.txt")]:
-        shutil.copy(path, folder / path.relative_to(REPO))
+    shutil.copytree(
+        REPO, folder, symlinks=True, ignore=shutil.ignore_patterns(".git", ".venv*", "*_cache", "__pycache__")
+    )
+    subprocess.run(["git", "init", "--quiet", folder], check=True)  # so that it obeys .gitignore
     return folder
 
 
@@ -48,7 +45,7 @@ def main():
     argv = [TOOLS / "ansible-test", "sanity", "--target-python", f"3.9@{TARGET}", "--target-python", controller]
     env = {**os.environ, "HOME": str(HOME), "PATH": f"{os.environ['PATH']}:{TARGET.parent}"}
     with tempfile.TemporaryDirectory(prefix="gpulease-sanity-") as top:
-        folder = unpack_collection(Path(top))
+        folder = copy_checkout(Path(top))
         done = subprocess.run([*argv, *sys.argv[1:]], cwd=folder, env=env, stdin=subprocess.DEVNULL, check=False)
     return done.returncode
 

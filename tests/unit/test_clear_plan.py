@@ -207,7 +207,7 @@ def test_the_reason_tells_a_bystander_from_a_leak():
 def test_on_any_host_nothing_protected_unmatched_or_on_another_device_ends():
     rng = random.Random(3)
     ended = 0
-    for _ in range(400):
+    for _count in range(400):
         host = Host(uid=rng.choice([0, ME]), callers=frozenset([10]), containers={BOX.id: BOX})
         for pid in range(10, 18):
             name = rng.choice(["python", "python", "torchrun", "bash", "keep", "Xorg", "raylet"])

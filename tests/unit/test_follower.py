@@ -44,7 +44,7 @@ def job(tmp_path, capsys, monkeypatch):
 @pytest.mark.parametrize("rate", [1, 250])
 def test_a_chatty_jobs_lines_come_in_batches_and_each_once(job, rate):
     job.rate = rate
-    lines = [line for _ in range(4) for line in job.ask()["log_lines"]]
+    lines = [line for _count in range(4) for line in job.ask()["log_lines"]]
     assert lines == [str(number) for number in range(1, job.printed + 1)]
     assert 2 < job.now / 4 < 3
 

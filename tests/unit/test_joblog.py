@@ -44,10 +44,10 @@ def test_a_flood_is_bounded_on_disk_and_in_each_read(path, tmp_path, monkeypatch
     monkeypatch.setattr(joblog, "FILE_BYTES", 100_000)
     log = joblog.Writer(path)
     log.write(b"first\n")
-    _, cursor = joblog.read(path, "")
+    _unused, cursor = joblog.read(path, "")
     for number in range(100_000):
         log.write(b"line %d\n" % number)
-    lines, _ = joblog.read(path, cursor)
+    lines, _unused = joblog.read(path, cursor)
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 201_000
     assert len(lines) == joblog.READ_LINES + 1
     assert "skipped" in lines[0]

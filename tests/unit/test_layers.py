@@ -126,7 +126,7 @@ def documented(name):
     page = yaml.safe_load(importlib.import_module(f"{specs.PLUGINS}.modules.{name}").DOCUMENTATION)
     options = {}
     for fragment in page.get("extends_documentation_fragment", []):
-        file, _, part = fragment.removeprefix("gpulease.core.").partition(".")
+        file, _unused, part = fragment.removeprefix("gpulease.core.").partition(".")
         texts = importlib.import_module(f"{specs.PLUGINS}.doc_fragments.{file}").ModuleDocFragment
         options.update(yaml.safe_load(getattr(texts, part.upper() or "DOCUMENTATION")).get("options", {}))
     for option, facts in page.get("options", {}).items():

@@ -67,7 +67,8 @@ def test_nvidia_smi_xml(path, expected):
 def test_nvidia_smi_listing(path, expected):
     instances = nvidia_smi.parse_listing(path.read_text()).values()
     assert (
-        f"MIG devices={len({uuid for uuid, _ in instances})} ({', '.join(name for _, name in instances)})" in expected
+        f"MIG devices={len({uuid for uuid, _unused in instances})} ({', '.join(name for _unused, name in instances)})"
+        in expected
     )
 
 

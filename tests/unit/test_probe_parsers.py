@@ -214,7 +214,7 @@ PARSERS = {
     "devices": (selection.parse, ["0-3, GPU-aa11, 0000:0c:00.0, all"]),
     "pci": (pci.address, ["00000000:0C:00.0"]),
     "cgroup": (owners.parse_cgroup, list(CGROUPS)),
-    "inspect": (inspect, [json.dumps(inspected) for inspected, _ in INSPECTED]),
+    "inspect": (inspect, [json.dumps(inspected) for inspected, _unused in INSPECTED]),
     "npu-smi": (lambda text: npu_smi.describe(npu_smi.parse(text), [0]), [NPU_26, NPU_950]),
     "nvidia-smi xml": (nvidia_smi.parse_report, [REPORT]),
     "nvidia-smi csv": (nvidia_smi.parse_csv, [CSV]),
@@ -227,7 +227,7 @@ NOISE = [*"\n\t |/:,-.<>=0\0\ufffd\u00b2\u0663", "", "N/A", "9" * 5000, "null", 
 
 
 def damaged(rng, text):
-    for _ in range(rng.randint(1, 4)):
+    for _count in range(rng.randint(1, 4)):
         start = rng.randint(0, len(text))
         end = min(len(text), start + rng.choice([0, 1, 3, 20, 500]))
         text = text[:start] + rng.choice([*NOISE, text[start:end] * 2]) + text[end:]
@@ -238,7 +238,7 @@ def damaged(rng, text):
 def test_any_text_gives_a_value_or_a_clear_error(name):
     parse, samples = PARSERS[name]
     rng = random.Random(name)
-    for text in [*NOISE, *(damaged(rng, rng.choice(samples)) for _ in range(800))]:
+    for text in [*NOISE, *(damaged(rng, rng.choice(samples)) for _count in range(800))]:
         try:
             json.dumps(parse(text), allow_nan=False, skipkeys=True)
         except Failure as failure:

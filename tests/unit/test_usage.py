@@ -129,7 +129,7 @@ def test_dmon_files_have_its_columns_and_are_bounded_and_not_shared(tmp_path):
         outputs.DmonFile(str(path), 1000)
     for at in range(100):
         output.write([row(at, 87, device=3)])
-    names, units, first, *_ = (line.lstrip("#").split() for line in path.read_text().splitlines())
+    names, units, first, *_unused = (line.lstrip("#").split() for line in path.read_text().splitlines())
     assert (names, units[:3]) == (["Time", "gpu", "sm", "mem", "enc", "dec", "jpg", "ofa"], ["HH:MM:SS", "Idx", "%"])
     assert re.fullmatch(r"\d\d:\d\d:\d\d", first[0]) and first[1:] == ["3", "87", *"-----"]
     assert [file.stat().st_size <= 1000 for file in tmp_path.iterdir()] == [True, True]

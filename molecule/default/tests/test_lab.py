@@ -103,7 +103,9 @@ def test_hosts_reach_each_other_by_name_and_share_a_home(fresh_lab):
 
 def test_a_crashed_run_leaves_nothing():
     script = "import lab, os; new = lab.Lab().__enter__(); new.add(); print(new.name, flush=True); os._exit(1)"
-    name = subprocess.run([sys.executable, "-c", script], cwd=REPO / "tests", stdout=subprocess.PIPE, text=True).stdout
+    name = subprocess.run(
+        [sys.executable, "-c", script], check=False, cwd=REPO / "tests", stdout=subprocess.PIPE, text=True
+    ).stdout
     assert name
     crashed = Lab(name.strip())
     wait_until(lambda: not crashed.folder.exists() and not crashed.cgroup.exists())

@@ -42,4 +42,8 @@ def boot(fresh):
 @pytest.fixture
 def calls():
     """calls(host, module, args, args, ...) gives each call's result, failed or not."""
-    return lambda host, module, *each, user="alice": [host.call(module, args, user=user) for args in each]
+
+    def call_each(host, module, *each, user="alice"):
+        return [host.call(module, args, user=user) for args in each]
+
+    return call_each

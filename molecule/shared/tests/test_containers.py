@@ -65,8 +65,10 @@ def test_what_the_engine_would_refuse_is_refused_before_anything_is_paused(boot,
         ({"network": "nowhere"}, "bad_argument"),
         ({"extra_args": "--no-such-option"}, "bad_argument"),
     ]
-    results = calls(host, "gpu_container", *({"state": "prepared", "image": BUSYBOX, **args} for args, _ in cases))
-    assert [result.get("reason") for result in results] == [reason for _, reason in cases]
+    results = calls(
+        host, "gpu_container", *({"state": "prepared", "image": BUSYBOX, **args} for args, _unused in cases)
+    )
+    assert [result.get("reason") for result in results] == [reason for _unused, reason in cases]
     assert driver.holders() == before and not host.exists("/home/alice/.local/state/gpulease")
 
 
@@ -137,7 +139,7 @@ def test_an_idle_chip_is_free_unless_a_container_has_it_mounted(boot, calls):
 
 
 def test_a_service_that_dies_or_never_answers_fails_with_its_log_and_one_that_runs_keeps_its_lease(boot, calls):
-    host, _ = boot("nvidia-1")
+    host, _unused = boot("nvidia-1")
     host.load_image("busybox", user="alice")
     service = {"state": "started", "image": BUSYBOX, "ready": "test -e /tmp/ready"}
     died, slow = calls(
@@ -159,7 +161,7 @@ def test_a_service_that_dies_or_never_answers_fails_with_its_log_and_one_that_ru
 
 @pytest.mark.parametrize("engine", ["docker", "podman"])
 def test_a_secret_reaches_the_job_and_no_argv_log_or_result(boot, engine):
-    host, _ = boot("nvidia-1")
+    host, _unused = boot("nvidia-1")
     host.load_image("busybox", engine, "carol")
     secret = 'hunter2 $HOME "x"'
     script = 'echo "token $TOKEN"; echo "$TOKEN" | wc -c; until [ -e /host/end ]; do sleep .1; done; exit 1'
@@ -174,7 +176,7 @@ def test_a_secret_reaches_the_job_and_no_argv_log_or_result(boot, engine):
 
 
 def test_a_gigabyte_of_noise_swamps_neither_the_host_nor_the_controller(boot):
-    host, _ = boot("nvidia-1")
+    host, _unused = boot("nvidia-1")
     host.load_image("busybox", "docker")
     script = r"head -c 5000000 /dev/urandom; dd if=/dev/zero bs=1M count=1024; printf '\n\033[2J\377 the end\n'"
     play = host.playbook("train.yml", {"train_image": BUSYBOX, "train_command": ["sh", "-c", script]}, user="carol")

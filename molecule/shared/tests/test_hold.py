@@ -58,7 +58,7 @@ def test_the_same_call_moves_only_the_expiry_and_another_size_never_lets_go(boot
     assert [(h["pid"], h["touched_bytes"]) for h in driver.holders()] == [(before["pid"], 15.5 * GIB)]
     assert host.out(f"ps -o args= -p {before['pid']}").endswith(shrunk["expires_at"])
     samples = [[int(cell) for cell in line.split(",")] for line in watcher.output().split("\n")[:-1]]
-    assert min(used for used, _ in samples) * MIB >= 15.5 * GIB and {busy for _, busy in samples} == {0}
+    assert min(used for used, _unused in samples) * MIB >= 15.5 * GIB and {busy for _unused, busy in samples} == {0}
 
 
 def test_keep_free_counts_the_context_and_a_refusal_names_who_has_the_rest(boot, calls):
@@ -137,7 +137,9 @@ def test_bad_requests_are_refused_and_leave_nothing(boot, calls):
         ({"devices": 0, "size": "1G", "token": "0123"}, "lease_lost", "has ended"),
         ({"devices": 0, "size": "1G", "image": "localhost/busybox"}, "hold_failed", "python3"),
     ]
-    for (_, reason, words), result in zip(cases, calls(host, "gpu_hold", *(args for args, _, _ in cases))):
+    for (_unused, reason, words), result in zip(
+        cases, calls(host, "gpu_hold", *(args for args, _unused, _unused in cases))
+    ):
         assert (result["reason"], result["changed"]) == (reason, False) and words in result["msg"], result
     wait_until(lambda: not leftovers(host))
     assert not driver.holders() and not host.out("podman ps --all --quiet", "alice")
@@ -153,7 +155,7 @@ def test_of_two_accounts_that_hold_at_once_exactly_one_wins(boot):
 
 
 def test_the_playbook_wants_hosts_named_and_can_wait_for_a_device(boot, fresh_lab):
-    (host, driver), (_, other) = boot("nvidia-2"), boot("nvidia-2", name="gpu2")
+    (host, driver), (_unused, other) = boot("nvidia-2"), boot("nvidia-2", name="gpu2")
     refused = fresh_lab.playbook("playbooks/hold.yml", vars={"hold_size": "1G"})
     assert refused.rc and "--limit" in refused.output and not driver.holders()
 

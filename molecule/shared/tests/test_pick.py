@@ -31,7 +31,7 @@ def test_pick_prefers_devices_that_disturb_nobody(boot, calls):
 
 
 def test_of_simultaneous_claims_exactly_one_wins(boot):
-    host, _ = boot("nvidia-2")
+    host, _unused = boot("nvidia-2")
     claims = [module_play("gpulease.core.gpu_lease", {"lease": name, "devices": 0}) for name in "abc"]
     # Each waits for the account's lock, so that they all go for it at the same moment.
     host.call("gpu_lease", lease="elsewhere", devices=1)

@@ -55,7 +55,7 @@ class Writer:
 
 def read(path: str, cursor: str | None, *, to_the_end: bool = False) -> tuple[list[str], str]:
     """The whole lines since `cursor`, and the next cursor. A reader that is far behind skips ahead."""
-    inode, _, offset = (cursor or "").partition(":")
+    inode, _colon, offset = (cursor or "").partition(":")
     start = int(offset) if offset.isdigit() else 0
     try:
         with open(path, "rb") as file:

@@ -90,7 +90,7 @@ def discover(rig, story):
 def attempt(rig, point):
     """Whether the crash happened, and the verdict. Where a module and the keeper race, a run can miss a point."""
     story = point.story
-    for _ in range(TRIES):
+    for _count in range(TRIES):
         rig.reset()
         rig.crash_at(point.label, point.occurrence)
         story.play(rig)

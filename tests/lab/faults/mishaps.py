@@ -32,7 +32,7 @@ def kill_module(trial):
 
 
 def kill_keeper(trial):
-    for _ in range(trial.random.randint(1, 3)):
+    for _count in range(trial.random.randint(1, 3)):
         trial.persist(lambda: trial.rig.kill(_daemon("loop")))
 
 

@@ -14,7 +14,7 @@ def ask(*words):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as daemon:
         daemon.connect("/run/simgpu/socket")
         daemon.send("".join(f"{word}\0" for word in (*variables, "", *words)).encode())
-        code, _, text = daemon.recv(1 << 18).decode().partition("\n")
+        code, _unused, text = daemon.recv(1 << 18).decode().partition("\n")
     if int(code):
         raise (MemoryError if int(code) == FULL else OSError)(text.strip())
     return text

@@ -63,7 +63,7 @@ def test_the_ladder_then_idle_then_fewer_then_smaller():
 
 def test_with_many_servers_the_search_is_bounded_and_pauses_nobody_needlessly(monkeypatch):
     monkeypatch.setattr(f"{choose.__module__}.MOST_BRANCHES", 2000)
-    offers, _ = problem(random.Random(1), 300, most=1 << 36)
+    offers, _unused = problem(random.Random(1), 300, most=1 << 36)
     short = {device: sum(offer.frees[device] for offer in offers) // 2 for device in offers[0].frees}
     plan = choose(offers, short)  # 2**300 subsets: it returns only because it is bounded
     assert enough(plan, short)

@@ -27,7 +27,7 @@ def ask(tmp_path):
             listener = socket.create_server(("127.0.0.1", 0))
 
         def accept():
-            client, _ = listener.accept()
+            client, _unused = listener.accept()
             return tls.wrap_socket(client, server_side=True) if tls else client
 
         def serve():
@@ -92,7 +92,7 @@ def test_a_certificate_is_checked_only_on_request(ask, self_signed):
 def test_the_request_arrives_as_it_was_given(ask):
     answer = [b"HTTP/1.1 204 No Content\r\n\r\n"]
     assert ask(answer, method="POST", path="/a%2Fb?c=d é", body=b"{}", headers={"Key": "ключ"}) == (204, b"")
-    first, *fields, _, body = ask.request.decode().split("\r\n")
+    first, *fields, _unused, body = ask.request.decode().split("\r\n")
     assert (first, body) == ("POST /a%2Fb?c=d%20%C3%A9 HTTP/1.1", "{}")
     assert {"Content-Type: application/json", "Content-Length: 2", "Key: ключ"} <= set(fields)
 

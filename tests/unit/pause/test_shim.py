@@ -35,7 +35,7 @@ def test_of_three_starts_at_once_one_becomes_the_server(tmp_path, children):
     launch = launch_facts.read(original.pid)
     (tmp_path / "record").write_text(json.dumps({"steps": [{"id": "x", "launch": launch}]}))
     command = [sys.executable, "-I", "-S", shim.__file__, tmp_path / "record", "x", tmp_path / "slot", ""]
-    starts = [subprocess.Popen(command) for _ in range(3)]
+    starts = [subprocess.Popen(command) for _count in range(3)]
     children += starts
     assert wait_for(lambda: [start.poll() for start in starts].count(0) == 2, 30)
     (server,) = (start for start in starts if start.poll() is None)

@@ -52,7 +52,7 @@ def _processes(ledger, chips):
             _row(f"{card:<8}{chip.chip}", pid, process_name(pid, gone=""), size // MIB, widths=widths)
             for chip in chips
             if chip.card == card
-            for (pid, _), size in ledger.listed(chip).items()
+            for (pid, _unused), size in ledger.listed(chip).items()
         ]
         yield from rows or [_row(f"No running processes found in NPU {card}", widths=[96])]
         yield THICK

@@ -31,7 +31,7 @@ class Commands:
     def _reachable(self, caller, vendor):
         return visible.reachable(self.machine.of(vendor), caller.pid)
 
-    def _ordinals(self, caller, vendors=SHARED_NODES):
+    def _ordinals(self, caller, vendors=tuple(SHARED_NODES)):
         return [d for v in vendors for d in visible.ordinals(v, self._reachable(caller, v), caller.env)]
 
     def _find(self, caller, name):

@@ -53,7 +53,7 @@ class Daemon:
     def run(self):
         while True:
             try:
-                for key, _ in self._selector.select(self._timers.run(blocking=False)):
+                for key, _unused in self._selector.select(self._timers.run(blocking=False)):
                     key.data()
             except Exception:  # One bad request must not take the host's devices away.
                 traceback.print_exc()
@@ -93,13 +93,13 @@ class Daemon:
         os.pwrite(self._counter, struct.pack("Q", self._generation), 0)
 
     def _accept(self):
-        client, _ = self._listener.accept()
+        client, _unused = self._listener.accept()
         self._selector.register(client, selectors.EVENT_READ, lambda: self._receive(client))
 
     def _receive(self, client):
         self._selector.unregister(client)
-        variables, _, command = os.fsdecode(b"\0" + client.recv(1 << 16)).partition("\0\0")
-        pid, uid, _ = struct.unpack("iII", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        variables, _unused, command = os.fsdecode(b"\0" + client.recv(1 << 16)).partition("\0\0")
+        pid, uid, _unused = struct.unpack("iII", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         caller = Caller(pid, uid, dict(entry.partition("=")[::2] for entry in variables.split("\0")))
         name, *args = command.removesuffix("\0").split("\0")
         if name in PROBES and name != "nvml" and "slow" in self._commands.faults:

@@ -68,7 +68,9 @@ def smi(cards, args):
     if set(options) == {"--query-gpu"} and "csv" in style:
         return _csv(options["--query-gpu"], style, [_gpu_cells(gpu) for gpu in cards], _gpu_cells(cards[0]))
     if set(options) == {"--query-compute-apps"} and "csv" in style:
-        rows = [_app_cells(gpu, pid, size) for gpu in cards for pid, kind, size, _ in gpu.processes if kind == "C"]
+        rows = [
+            _app_cells(gpu, pid, size) for gpu in cards for pid, kind, size, _unused in gpu.processes if kind == "C"
+        ]
         return _csv(options["--query-compute-apps"], style, rows, _app_cells(cards[0], 0, 0))
     return 2, "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.\n"
 
@@ -135,7 +137,7 @@ def _table(cards):
     processes = [
         f"{gpu.index:>3} {pid:>10} {kind:>5}   {process_name(pid):<40} {size // MIB:>8}MiB"
         for gpu in cards
-        for pid, kind, size, _ in gpu.processes
+        for pid, kind, size, _unused in gpu.processes
     ]
     rows += [None, "Processes:", *(processes or [" No running processes found"])]
     return "".join(f"+{'-' * 80}+\n" if row is None else f"| {row:<78} |\n" for row in [None, *rows, None])

@@ -66,7 +66,7 @@ class Machine:
             if "ram" in spec:
                 self.ram = parse_size(spec["ram"])
             self.system_used = parse_size(spec.get("system_used", self.system_used))
-            for _ in range(spec["count"]):
+            for _count in range(spec["count"]):
                 self._add_board(spec)
 
     def of(self, vendor):

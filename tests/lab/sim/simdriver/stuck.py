@@ -28,7 +28,7 @@ class Stuck:
             request = os.read(self.fd, 1 << 17)
         except (BlockingIOError, FileNotFoundError):
             return
-        _, opcode, unique = struct.unpack_from("IIQ", request)
+        _unused, opcode, unique = struct.unpack_from("IIQ", request)
         body = request[40:]
         if opcode == INIT:
             self._answer(unique, 0, struct.pack("IIII", 7, 31, 0, PARALLEL_DIROPS).ljust(64, b"\0"))
