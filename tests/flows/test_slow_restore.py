@@ -40,7 +40,9 @@ def test_other_leases_are_restored_and_acquired_and_the_server_can_be_forgotten(
     host.call("lease", lease="new", devices=1)
     assert host.call("pause", lease="new", exclusive=True)["changed"]
     receipt = host.call("lease", lease="slow", state="released", forget=name)["receipt"]
-    assert (receipt["paused"], receipt["warnings"][-1]) == ([], f"{name} was forgotten, and not restored.")
+    forgotten, starting = receipt["warnings"][-2:]
+    assert (receipt["paused"], forgotten) == ([], f"{name} was forgotten, and not restored.")
+    assert "may still come up" in starting
     wait_until(lambda: not alive(keeper), "the keeper to give up its wait")
     assert call is None or not call.result()["failed"]
 
@@ -90,6 +92,22 @@ def test_releasing_all_leases_does_not_keep_one_behind_anothers_slow_server(host
     assert host.receipt("speedy")["paused"][0]["healthy"] and other.healthy()
     slow.fault(None)
     assert [receipt["name"] for receipt in release.result()["receipts"]] == ["slow", "speedy"]
+
+
+@pytest.mark.parametrize("state", ["released", "acquired"])
+def test_a_call_that_has_seen_the_keeper_wait_in_vain_does_not_wait_as_long_again(host, state):
+    slow, _name = slow_to_return(host, health_timeout=4)
+    by_the_keeper(host)
+    wait_until(slow.listening)
+    call = host.start("lease", lease="slow", state=state)
+    restorers = set()
+
+    def ended():
+        restorers.update(step["restorer"]["identity"][1] for step in host.steps("slow") if "restorer" in step)
+        return call.ended()
+
+    wait_until(ended)
+    assert call.result()["reason"] == "restore_failed" and restorers == {host.daemon("slow")}
 
 
 def test_a_stuck_lease_refuses_its_devices_at_once(host):

@@ -88,3 +88,14 @@ def test_a_lease_that_is_due_with_its_keeper_dead_is_released_as_asked(host, whi
     result = host.call("lease", state="released", forget=[f"vllm (pid {pid})"] if forgets else [], **which)
     assert result["changed"] and result["receipt"]["released_because"] == "its ttl passed"
     assert (wanted.healthy(), unwanted.healthy(), len(result["receipt"]["paused"])) == (True, not forgets, 2 - forgets)
+
+
+def test_a_misspelt_forget_starts_no_dead_keeper_and_so_no_server(host):
+    server = host.server()
+    name = host.call("pause", devices=0)["paused"][0]["name"]
+    host.kill_keeper()
+    host.edit("default", "record.json", lambda record: record.update(expires=1))
+    assert name in host.failure("lease", state="released", all=True, forget="vllm")["msg"]
+    assert not host.call("info")["leases"][0]["keeper_running"]
+    assert "Nothing was brought back." in host.call("lease", state="released", all=True, forget=name)["summary"]
+    assert not server.pids()

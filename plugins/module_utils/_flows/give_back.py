@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from .._lease import policy
+from .._lease import policy, restorers
 from .._lease.account import Account
 from .._record import daemons, jobs, views, work
 from .._record.lease import Lease
@@ -21,8 +21,10 @@ def run(call: Call) -> None:
     if everything and call.params["token"]:
         raise bad_argument("all", "it cannot be combined with a token.")
     call.result["receipts"] = []
+    if forget:  # first, since entering starts dead keepers, which would then restore what was meant
+        _require_known(forget, _meant(call, leasing.peek(call)))
     with leasing.enter(call) as account:
-        leases = [lease for lease in account.leases if everything or lease is account.lease]
+        leases = _meant(call, account)
         unreadable = list(account.unreadable) if everything else []
         _require_known(forget, leases)
         ending = []
@@ -37,6 +39,10 @@ def run(call: Call) -> None:
             raise _combined(failures)
         if not leases:
             _report_gone(call, account)
+
+
+def _meant(call: Call, account: Account) -> list[Lease]:
+    return [lease for lease in account.leases if call.params["all"] or lease is account.lease]
 
 
 def _require_known(forget: list[str], leases: list[Lease]) -> None:
@@ -93,6 +99,10 @@ def _forget(lease: Lease, labels: list[str]) -> None:
         # Our own work is given up on only once it has refused to end.
         if step["label"] in labels and (step not in lease.work or "error" in step):
             lease.note(f"{step['label']} was forgotten, and not restored.")
+            if step in lease.pauses and restorers.is_under_way(step):
+                lease.note(
+                    f"{step['label']} was being started just then, and may still come up. Stop it to keep it off."
+                )
             lease.drop(step)
 
 

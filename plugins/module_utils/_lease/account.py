@@ -86,10 +86,10 @@ class Account:
         """
 
         def in_our_way(lease: Lease, step: PauseStep) -> bool:
-            if self.ref.means(lease.folder):
-                return True
-            refuses_us = lease.closing and _claims(lease, device_ids)  # it is stuck, so waiting would be in vain
-            return bool(matters and matters(step)) and not refuses_us
+            ours = self.ref.means(lease.folder)
+            if lease.closing and (ours or _claims(lease, device_ids)):
+                return False  # it is stuck, and we are refused whether or not we wait
+            return ours or bool(matters and matters(step))
 
         waited = False
         while not self.check_mode and (self._release_one_due(device_ids) or restorers.outwait(self.store, in_our_way)):
@@ -114,6 +114,8 @@ class Account:
         if device := next((one for one in device_ids if one in claims), None):
             other = claims[device].name
             advice = f"Wait for it, choose other devices, use the lease name {other!r}, or run the restore playbook."
+            if claims[device].closing:
+                advice = "It is still giving it back: see the status playbook, or choose other devices."
             raise Failure("busy", f"The lease {other!r} has device {device}. {advice}")
 
     def acquire(self, device_ids: list[str], terms: Terms | None = None) -> Lease:

@@ -29,17 +29,21 @@ def restore(store: Store, lease: Lease, steps: Sequence[PauseStep]) -> None:
 
     The lease can change or end meanwhile, and every other one must be read again afterwards.
     """
-    keys = {step["key"] for step in steps}
+    timeouts = {step["key"]: step.get("timeouts") for step in steps}
     untried, started_any = list(steps), False
 
+    def left_to_try(current: Lease) -> list[PauseStep]:
+        """If someone has just waited for a service in vain, we do not wait as long again."""
+        return [step for step in _still_owed(current, untried) if step.get("timeouts") == timeouts[step["key"]]]
+
     def in_our_way(other: Lease, step: PauseStep) -> bool:
-        return other.id == lease.id or step["key"] in keys
+        return bool(left_to_try(other)) if other.id == lease.id else step["key"] in timeouts
 
     while untried:
         restorers.outwait(store, in_our_way)
         lease.reload()
         _leave_to_heirs(store, lease, _still_owed(lease, untried))
-        untried = _still_owed(lease, untried)
+        untried = left_to_try(lease)
         if not untried or _job_is_in_the_way(lease, untried):
             break
         owed = _owed_bytes(lease, untried) if lease.closing and not started_any else {}
@@ -91,6 +95,7 @@ def _restore_one(store: Store, lease: Lease, step: PauseStep, owed: dict[str, in
         return
     # The limit only frees the others from a restorer that is frozen, or could not write that it has finished.
     lease.begin_restoring(step, longest=DRAIN_TIMEOUT + 3 * step["health_timeout"] + 120)
+    began = clock.now()
     with store.unlocked():
         try:
             _await_room(lease, owed)
@@ -103,6 +108,8 @@ def _restore_one(store: Store, lease: Lease, step: PauseStep, owed: dict[str, in
     current = lease.find(step)
     if current and seen:
         lease.pause_ended(current, entry(current, seen, round(down, 1)))
+    elif current and clock.now() - began >= step["health_timeout"]:
+        lease.restore_timed_out(current, problem)
     elif current:
         lease.undo_failed(current, problem)
 

@@ -49,9 +49,11 @@ def _first(store: Store, matters: Matters) -> tuple[Lease, PauseStep] | None:
 
 
 def _await_end(lease: Lease, step: PauseStep) -> None:
+    restorer = step["restorer"]
+
     def over() -> bool:
         lease.reload()
         current = lease.find(step)
-        return current is None or not is_under_way(current)
+        return current is None or current.get("restorer") != restorer or not is_under_way(current)
 
-    clock.wait_for(over, step["restorer"]["until"] - clock.now())
+    clock.wait_for(over, restorer["until"] - clock.now())

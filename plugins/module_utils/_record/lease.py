@@ -197,6 +197,10 @@ class Lease:
         step["restorer"] = {"identity": identity, "until": clock.now() + longest}
         self.save_if_possible()
 
+    def restore_timed_out(self, step: PauseStep, error: str) -> None:
+        step["timeouts"] = step.get("timeouts", 0) + 1
+        self.undo_failed(step, error)
+
     def undo_failed(self, step: Step, error: str) -> None:
         step["error"] = error
         if step in self.pauses:

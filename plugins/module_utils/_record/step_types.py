@@ -151,6 +151,7 @@ class Restorer(TypedDict):
 class _PauseExtras(TypedDict, total=False):
     shared_with: str
     restorer: Restorer
+    timeouts: int  # how many restores have waited its whole health_timeout in vain
 
 
 class PauseFields(_AnyStep, _PauseExtras):

@@ -67,7 +67,10 @@ def receipt_lines(receipt: Receipt) -> list[str]:
     if receipt["peak_used_bytes"] is not None:
         advice = f" Next time, ask for need: {receipt['suggested_need']}." if receipt.get("suggested_need") else ""
         lines.append(f"Peak memory in use: {show_size(receipt['peak_used_bytes'])}.{advice}")
-    lines += [restored_line(entry) for entry in receipt["paused"]] or ["Nothing was paused."]
+    lines += [restored_line(entry) for entry in receipt["paused"]]
+    if not receipt["paused"]:
+        did_pause = any(event["event"] == "paused" for event in receipt["events"])
+        lines.append("Nothing was brought back." if did_pause else "Nothing was paused.")
     lines += [f"Warning: {warning}" for warning in receipt["warnings"]]
     return [*lines, f"Lease {receipt['name']} on {listed(receipt['devices'])} ended: {receipt['released_because']}."]
 
