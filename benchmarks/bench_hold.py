@@ -55,7 +55,7 @@ def main():
         ]  # the first fills caches
     ours = [median(column) for column in zip(*(run[0] for run in runs))]
     print(f"Median of {args.runs}, in turns       seconds       MB   RSS MB   PSS MB")
-    print("{:28}{:8.3f} {:8.1f} {:8.1f} {:8.1f}".format("holder, 40 GiB", *ours))
+    print("{:28}{:8.3f} {:8.1f} {:8.1f} {:8.1f}".format("hold, 40 GiB", *ours))
     if not all(run[1] for run in runs):
         print("No peer: give --torch-python a Python that has torch.")
         return

@@ -7,7 +7,6 @@ import os
 import select
 import signal
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from .._record import daemons, holds, work
 from .._record.lease import Lease, load
@@ -15,9 +14,7 @@ from .._record.step_types import HoldGoal, HoldStep
 from .._system import clock, files, processes
 from .._system.errors import Failure
 
-if TYPE_CHECKING:  # Ansible ships what an import names. A real one would put ctypes in this daemon's memory
-    from .._steps import hold_worker  # noqa: F401  # pylint: disable=unused-import
-
+# Only gpu_hold ships this file, and so only its copy of the code can run a hold.
 _WORKER_FILE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_steps/hold_worker.py")
 TICK = 1.0
 _EXIT_WAIT = 10.0
