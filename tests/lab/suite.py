@@ -118,7 +118,7 @@ class Suite:
                 argv = ["env", f"ANSIBLE_HOME={self.folder}/{name}", *MOLECULE, name]
                 jobs.append(pool.submit(self.after, jobs[0], f"scenario {name}", argv, required=True))
         if not names and (self.require_lab or shutil.which("micromamba")):
-            jobs.append(pool.submit(self.after, tools, "sanity", [*MAKE, "sanity"], tests=False))
+            jobs.append(pool.submit(self.after, tools, "sanity", [*MAKE, "sanity", "ARGS="], tests=False))
             for core in ("oldest", "newest"):
                 argv = [*MAKE, "versions", f"CORES={core}", f"ARGS={SLICE}"]
                 jobs.append(pool.submit(self.after, tools, f"{core} ansible-core", argv))

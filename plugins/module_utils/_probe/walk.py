@@ -40,13 +40,13 @@ def walk(numbers: Container[int]) -> Walk:
             found.closed.append(pid)
         except OSError:
             continue
-        held = {number for number in (*descriptors.values(), *_mapped(folder)) if number in numbers}
-        if held:
-            clients = ((name, number) for name, number in descriptors.items() if number in held)
+        opened = {number for number in (*descriptors.values(), *_mapped(folder)) if number in numbers}
+        if opened:
+            clients = ((name, number) for name, number in descriptors.items() if number in opened)
             fdinfo = [
                 (n, read_text(f"{folder}/fdinfo/{name}") or "") for name, n in clients if os.major(n) == drm.MAJOR
             ]
-            found.openers.append(Opener(pid, sorted(held), fdinfo))
+            found.openers.append(Opener(pid, sorted(opened), fdinfo))
     return found
 
 
