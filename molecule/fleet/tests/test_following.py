@@ -33,12 +33,12 @@ def start(box, **variables):
     return box.playbook("train.yml", {**TRAIN, **variables}, background=True).wait_for("[gpu1] 1\n")
 
 
-def await_calls(box, *calls):
-    def made():
-        return box.read("/tmp/calls").splitlines()
-
+def await_calls(box, *calls, after="true"):
+    """Until these are made in a row. The list is emptied before `after` runs, so no call that it causes is lost."""
     box.run("truncate -s 0 /tmp/calls")
-    wait_until(lambda: tuple(made()[-len(calls) :]) == calls, what=made)
+    box.run(after, "alice")
+    in_a_row = "".join(f"{call}\n" for call in calls)
+    wait_until(lambda: in_a_row in box.read("/tmp/calls"), what=lambda: box.read("/tmp/calls"))
 
 
 def assert_each_line_once(box, play):
@@ -62,8 +62,7 @@ def test_the_follower_works_as_root_with_a_password(box, method, pipelining, cal
 def test_a_copy_of_the_code_that_has_gone_is_put_back(box):
     play = start(box)
     await_calls(box, "follower")
-    box.run("rm -r .local/state/gpulease/*/code/*", "alice")
-    await_calls(box, "other", "follower", "follower")
+    await_calls(box, "other", "follower", "follower", after="mv .local/state/gpulease/*/code gone")
     assert_each_line_once(box, play)
 
 
