@@ -29,7 +29,7 @@ programs.main()
 def install(store_folder: str) -> str:
     """Copy what this module call was shipped, unless it is there already. Returns the folder to give to Python.
 
-    The flows and the edge are left out: no daemon calls them, and without them all modules share one copy.
+    The flows and the edge are left out: no daemon calls them.
     """
     sources = {"__main__.py": _MAIN, "gpulease/__init__.py": b""}
     for name, text in _shipped().items():
