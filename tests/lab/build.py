@@ -16,10 +16,17 @@ MACHINE = {"mmdebstrap": "mmdebstrap", "ssh": "openssh-client", "ip": "iproute2"
 PACKAGES = (
     "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,python3,sudo,"
     "podman,crun,uidmap,slirp4netns,passt,fuse-overlayfs,catatonit,docker.io,docker-cli,iptables,nftables,"
-    "iproute2,procps,busybox-static,curl,psmisc,strace,util-linux,util-linux-extra,bsdutils,login,lsof,tmux,cron"
+    "iproute2,procps,busybox-static,curl,psmisc,strace,util-linux,util-linux-extra,bsdutils,login,lsof,tmux,cron,"
+    "podman-toolbox,distrobox,docker-compose"
 )
 # A folder each: beside llama.cpp, Ollama loads the wrong ggml and aborts.
-CONDA = {"llm": "llama.cpp=9222=cpu*", "ollama": "ollama=0.24.0=cpu*", "python3.9": "python=3.9"}
+CONDA = {
+    "llm": "llama.cpp=9222=cpu*",
+    "ollama": "ollama=0.24.0=cpu*",
+    "python3.9": "python=3.9",
+    "uv": "uv=0.12.21",
+    "llama-cpp-python": "llama-cpp-python=0.3.16 llama.cpp=6191=cpu*",
+}
 
 
 def _digest(inputs):
@@ -113,7 +120,7 @@ def tools():
     _step("key", [], _key)
     _step("models", [HERE / "models.py"], _models)
     for name, spec in CONDA.items():
-        _step(name, [spec], lambda folder, spec=spec: _conda(folder, spec))
+        _step(name, [spec], lambda folder, spec=spec: _conda(folder, *spec.split()))
 
 
 def sim():

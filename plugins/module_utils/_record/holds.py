@@ -6,12 +6,13 @@ from __future__ import annotations
 import os
 from typing import TypedDict
 
+from .._servers.model import StoredIdentity
 from .._system import clock, files
 from .._system.quantities import MIB, show_size
 from .._system.text import printable
 from . import jobs, work
 from .lease import Lease
-from .step_types import HoldStep, StoredIdentity
+from .step_types import HoldStep
 
 BELL = "hold"
 # The variable that carries a worker's program, so that an image needs no mount.

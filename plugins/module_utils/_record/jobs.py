@@ -7,11 +7,12 @@ import os
 from contextlib import suppress
 from typing import TypedDict, cast
 
+from .._servers.model import StoredIdentity
 from .._system import clock, files
 from . import daemons
 from .lease import Lease
 from .record_types import JobState
-from .step_types import JobStep, StoredIdentity
+from .step_types import JobStep
 
 
 class Spec(TypedDict):

@@ -17,7 +17,7 @@ from .schema import wrong_field
 from .step_types import DaemonStep, HoldStep, JobStep, PauseStep, RecorderStep, Step, WatchStep
 
 AnyStep = TypeVar("AnyStep", bound=Step)
-_PAUSE_KINDS = ("unit", "container", "process", "models")
+_PAUSE_KINDS = ("unit", "container", "process", "command", "models")
 _MOST_NOTES = 20
 _MOST_EVENTS = 100
 _MOST_JOBS = 20

@@ -5,18 +5,9 @@ They are here, below the code that takes and undoes them, because every reader o
 That happens on Python 3.9, so these annotations are not postponed, and cannot use `|`.
 """
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Optional, TypedDict, Union
+from typing import Any, Literal, Optional, TypedDict, Union
 
-from .._servers.model import Model
-
-
-def _is_identity(value: Sequence[Any]) -> bool:
-    return [type(part) for part in value] == [str, int, int]
-
-
-# What JSON makes of a processes.Identity.
-StoredIdentity = Annotated[Sequence[Any], _is_identity]
+from .._servers.model import ServerMemo, StoredIdentity
 
 
 class _MayFail(TypedDict, total=False):
@@ -105,19 +96,6 @@ class RecorderStep(_WithDaemon, RecorderSettings):
 
 
 # Pauses.
-
-
-class ServerMemo(TypedDict):
-    """A server as it was found. It can hold a key, so it stays in the record."""
-
-    kind: Optional[str]
-    identity: Optional[StoredIdentity]
-    place: list[Any]  # the host and port that it was told
-    listened: bool
-    key: Optional[str]
-    health_url: Optional[list[Any]]  # the fields of an http.Address, then the path
-    answered: bool
-    models: Optional[list[Model]]
 
 
 class ContainerRef(TypedDict):

@@ -1,7 +1,16 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A loaded model, as a lease's record keeps it."""
+"""A server and its loaded models, as a lease's record keeps them. See step_types.py on these annotations."""
 
-from typing import Any, Optional, TypedDict
+from collections.abc import Sequence
+from typing import Annotated, Any, Optional, TypedDict
+
+
+def _is_identity(value: Sequence[Any]) -> bool:
+    return [type(part) for part in value] == [str, int, int]
+
+
+# What JSON makes of a processes.Identity.
+StoredIdentity = Annotated[Sequence[Any], _is_identity]
 
 
 class _HowToLoad(TypedDict, total=False):
@@ -15,3 +24,16 @@ class _HowToLoad(TypedDict, total=False):
 
 class Model(_HowToLoad):
     name: str
+
+
+class ServerMemo(TypedDict):
+    """A server as it was found. It can hold a key, so it stays in the record."""
+
+    kind: Optional[str]
+    identity: Optional[StoredIdentity]
+    place: list[Any]  # the host and port that it was told
+    listened: bool
+    key: Optional[str]
+    health_url: Optional[list[Any]]  # the fields of an http.Address, then the path
+    answered: bool
+    models: Optional[list[Model]]

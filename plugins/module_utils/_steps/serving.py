@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from .._record.lease import Lease, load
 from .._record.record_types import Return
-from .._record.step_types import PauseStep, ServerMemo, StopStep
+from .._record.step_types import PauseStep, StopStep
 from .._servers import reach, recognise
 from .._servers.api import ASK_TIMEOUT, Api, ServerError, checked_answers
 from .._servers.drain import Traffic
-from .._servers.model import Model
+from .._servers.model import Model, ServerMemo
 from .._system import clock, http, processes
 from .._system.errors import Failure
 from .._system.quantities import show_duration

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ..._lease import precautions
 from ..._probe import memory_wait
 from ..._probe.model import CPU, Device
 from ..._record.lease import Lease
@@ -35,8 +36,7 @@ class Actor:
     def write(self, step: PauseStep) -> None:
         self.lease.add(step)
         self.taken.append(step)
-        if step["kind"] == "process":
-            process.reserve(self.lease, step)
+        precautions.take(self.lease, step)
 
     def stop(self, move: Move) -> None:
         target = move.target

@@ -5,9 +5,9 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from ..._record.step_types import ServerMemo
 from ..._servers.api import ServerError, checked_answers
 from ..._servers.drain import Traffic
+from ..._servers.model import ServerMemo
 from ..._system import clock
 from .target import Answer, Server
 

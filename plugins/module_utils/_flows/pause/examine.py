@@ -8,17 +8,15 @@ import os
 from ..._probe.devices import read_devices
 from ..._probe.model import CPU, Device
 from ..._record.step_types import UnitStop
-from ..._servers import reach
-from ..._servers.api import ServerError, checked_answers
-from ..._servers.drain import Traffic
-from ..._steps import launch_facts, process, serving, transient, unit_graph
+from ..._steps import launch_facts, process, transient, unit_graph
 from ..._system.errors import Failure
 from ..._system.systemd import Manager
 from . import plan
 from .arguments import Settings
+from .ask import ask, why_no_unload
 from .names import unit_names
 from .owners import untouchable
-from .target import Answer, Server, Target
+from .target import Target
 
 
 def examine(targets: list[Target], settings: Settings, devices: list[Device]) -> list[Target]:
@@ -38,8 +36,8 @@ def examine(targets: list[Target], settings: Settings, devices: list[Device]) ->
 
 
 def _examined(target: Target, everyone: list[Target], settings: Settings, unified: bool) -> Target:
-    answers = tuple(map(_ask, target.servers))
-    target = target._replace(answers=answers, no_unload=_why_no_unload(target.servers, answers, unified))
+    answers = tuple(map(ask, target.servers))
+    target = target._replace(answers=answers, no_unload=why_no_unload(target.servers, answers, unified))
     if settings.method == "unload" or target.no_stop or target.kind == "container":
         return target
     try:
@@ -49,36 +47,6 @@ def _examined(target: Target, everyone: list[Target], settings: Settings, unifie
         return target._replace(process_stop={"launch": launch_facts.read(pid), "signature": process.signature(pid)})
     except Failure as failure:
         return target._replace(no_stop=failure.msg)
-
-
-def _ask(server: Server) -> Answer:
-    """After the first answer that fails, it is asked nothing more."""
-    api, entry, problem = server.api, server.entry, None
-    api.given_key = entry.key if entry else None
-    reach.connect(api, server.pids, server.container)
-    memo = serving.remember(server.kind, api, entry.health_url if entry else None)
-    try:
-        with checked_answers():
-            serving.check_health(api, memo)
-            memo["answered"] = bool(server.kind or memo["health_url"])
-            memo["models"] = api.models()
-    except ServerError as error:
-        problem = str(error)
-    traffic = Traffic(api, ask=not problem)
-    busy = traffic.busy()
-    counts_requests = not problem and not traffic.error
-    if traffic.error and memo["models"] is None:
-        problem = str(traffic.error)
-    return Answer(memo, problem, busy, counts_requests)
-
-
-def _why_no_unload(servers: tuple[Server, ...], answers: tuple[Answer, ...], unified: bool) -> str | None:
-    for server, answer in zip(servers, answers):
-        if why := server.api.cannot_unload(unified):
-            return why
-        if answer.problem:
-            return f"it {answer.problem}"
-    return None if servers else "it is not running"
 
 
 def _unit_stop(target: Target, everyone: list[Target], settings: Settings) -> UnitStop:

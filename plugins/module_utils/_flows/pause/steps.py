@@ -9,7 +9,8 @@ import time
 from collections.abc import Sequence
 
 from ..._probe.model import Device
-from ..._record.step_types import ModelsStep, PauseFields, PauseStep, ServerMemo, StopStep, StoredIdentity, WatchStep
+from ..._record.step_types import ModelsStep, PauseFields, PauseStep, StopStep, WatchStep
+from ..._servers.model import ServerMemo, StoredIdentity
 from ..._system import clock, processes
 from .arguments import Settings
 from .plan import Move

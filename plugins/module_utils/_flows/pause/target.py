@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..._probe.model import Owner
-from ..._record.step_types import ContainerRef, ProcessStop, ServerMemo, ServerView, UnitStop
+from ..._record.step_types import ContainerRef, ProcessStop, ServerView, UnitStop
 from ..._servers.api import Api
+from ..._servers.model import ServerMemo
 from ..._system.processes import Identity
 from .arguments import Entry
 
