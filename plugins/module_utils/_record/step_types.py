@@ -127,6 +127,7 @@ class Restorer(TypedDict):
 
 
 class _PauseExtras(TypedDict, total=False):
+    exclusive: bool  # if the service returns by itself, it is paused again
     shared_with: str
     restorer: Restorer
     timeouts: int  # how many restores have waited its whole health_timeout in vain

@@ -102,6 +102,10 @@ class _Pausing:
         elif self.account.open_lease:
             self.account.acquire(self.ids)
         lease = self.account.lease
+        if lease and self.settings.exclusive and not all(step.get("exclusive") for step in lease.pauses):
+            for step in lease.pauses:  # those of earlier calls
+                step["exclusive"] = True
+            lease.save()
         self._report(lease.pauses if lease else [], self.need.room(self.devices), predicted=False)
 
     def _facts(self) -> Facts:

@@ -36,7 +36,7 @@ def needed(
             # If we stop a server that they unloaded, its models are ours to load again.
             may_stop = spare is None and target is not None and target.bytes_on(device_ids) > 0
             if _was_on(step, device_ids) or idle or may_stop:
-                found.setdefault(step["key"], _copy(step, name))
+                found.setdefault(step["key"], _copy(step, name, exclusive))
     if spare is None:
         return list(found.values())
     offers = [cheapest.Offer(key, 0, False, step["held_bytes"]) for key, step in found.items()]
@@ -57,9 +57,9 @@ def _was_on(step: PauseStep, device_ids: list[str]) -> bool:
     return any(step["held_bytes"].get(device_id) for device_id in device_ids)
 
 
-def _copy(step: PauseStep, lease_name: str) -> PauseStep:
+def _copy(step: PauseStep, lease_name: str, exclusive: bool) -> PauseStep:
     ours = copy.deepcopy(step)
-    ours["shared_with"] = lease_name
+    ours["shared_with"], ours["exclusive"] = lease_name, exclusive
     ours.pop("error", None)
     ours.pop("restorer", None)
     return ours

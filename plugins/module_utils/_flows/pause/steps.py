@@ -74,6 +74,7 @@ class Steps:
             "servers": copy.deepcopy(memos),
             "container": target.container,
             "unified": self.unified,
+            "exclusive": self.settings.exclusive,
             "grace": self.settings.grace,
             "drain_timeout": self.settings.drain_timeout,
             "health_timeout": self.settings.health_timeout,
