@@ -3,7 +3,7 @@
 
 import pytest
 
-from flows.host import parent_of, wait_until
+from flows.host import wait_until
 
 SGLANG = "sglang serve --model-path m --enable-memory-saver --enable-weights-cpu-backup --admin-api-key boss"
 
@@ -84,14 +84,11 @@ def test_weights_are_never_parked_in_unified_memory(host):
     assert host.held() == 80
 
 
-def test_twins_both_return_and_what_a_loop_would_respawn_is_paused_through_the_loop(host):
+def test_twins_both_return(host):
     for _twin in range(2):
         host.spawn("simgpu hold 0=5G --name twin")
-    (host.folder / "forever.sh").write_text("while true; do vllm serve m $*; sleep 1; done")
-    (loop,) = (pid for pid in host.server(command="bash forever.sh").pids() if parent_of(pid) == 1)
-    wait_until(lambda: host.held() == 40)
-    assert f"name pid {loop} in servers" in host.call("pause")["left"][0]["why"]
-    assert len(host.call("pause", servers=["twin", loop])["paused"]) == 3
+    wait_until(lambda: host.held() == 10)
+    assert len(host.call("pause", servers=["twin"])["paused"]) == 2
     assert host.held() == 0
     restore(host)
-    wait_until(lambda: host.held() == 40)
+    wait_until(lambda: host.held() == 10)

@@ -47,6 +47,8 @@ def _selector(item: object, option: str, extras: Sequence[str]) -> Selector:
         advice = f"It can have {', '.join(allowed)}. Quote text that ends in ':'."
         raise bad_argument(option, f"an entry has no field {listed(unknown)}. {advice}")
     fields = [name for name in FIELDS if item.get(name) is not None]
+    if not fields and item.get("stop") is not None:
+        raise bad_argument(option, "an entry with commands also needs a name, or the port that it listens on.")
     if len(fields) != 1:
         raise bad_argument(option, f"each entry needs exactly one of {', '.join(FIELDS)}.")
     return Selector(fields[0], options.text(item[fields[0]], option), {name: item.get(name) for name in extras})

@@ -98,7 +98,24 @@ class RecorderStep(_WithDaemon, RecorderSettings):
 # Pauses.
 
 
-class ContainerRef(TypedDict):
+class ContainerRecipe(TypedDict):
+    """What a container is made from again, if it is removed while it is stopped. It can hold secrets."""
+
+    image: str  # by name
+    networks: dict[str, Any]  # the engine's description of each network that a user made
+    volumes: list[str]  # by name
+    body: dict[str, Any]  # for docker: its request to create a container
+    options: list[str]  # for podman: those of `run`, but for the variables
+    command: list[str]
+    environment: list[str]
+
+
+class _ContainerExtras(TypedDict, total=False):
+    entered: bool  # the server was started in it later, so the container itself is not paused
+    recipe: ContainerRecipe
+
+
+class ContainerRef(_ContainerExtras):
     engine: str
     uid: Optional[int]
     id: str
@@ -151,6 +168,23 @@ class PauseFields(_AnyStep, _PauseExtras):
     health_timeout: float
 
 
+class LauncherMemo(TypedDict):
+    """The program above a step's servers, through which they are stopped and started."""
+
+    name: str
+    ports: list[int]  # on which it, or something else that it started, listened
+    on_request: bool  # it need not start a server until it is asked to
+
+
+class _StopExtras(TypedDict, total=False):
+    launcher: LauncherMemo
+    homes: list[Optional[ContainerRef]]  # the container of each of `servers`
+
+
+class StopFields(PauseFields, _StopExtras):
+    processes: list[StoredIdentity]
+
+
 class UnitRecipe(TypedDict):
     """What a transient unit is made from."""
 
@@ -169,21 +203,24 @@ class UnitStop(TypedDict):
     transient: dict[str, UnitRecipe]
 
 
-class UnitStep(PauseFields, UnitStop):
+class UnitStep(StopFields, UnitStop):
     kind: Literal["unit"]
-    processes: list[StoredIdentity]
 
 
-class ContainerStep(PauseFields):
+class _MayHaveSidecars(TypedDict, total=False):
+    sidecars: list[ContainerRef]  # those that share one of its namespaces, in the order to start them
+
+
+class ContainerStep(StopFields, _MayHaveSidecars):
     kind: Literal["container"]
-    processes: list[StoredIdentity]
 
 
-class _MayListen(TypedDict, total=False):
+class _LaunchExtras(TypedDict, total=False):
     sockets: list[str]
+    reports_exit: bool  # the shim waits for it, and notes its exit code
 
 
-class ProcessLaunch(_MayListen):
+class ProcessLaunch(_LaunchExtras):
     """How a server was started by hand. Text has one character for each byte."""
 
     path: str
@@ -203,16 +240,33 @@ class ProcessLaunch(_MayListen):
     notes: list[str]
 
 
-class ProcessStop(TypedDict):
+class _MayBeTyped(TypedDict, total=False):
+    shell: StoredIdentity  # at whose prompt it was typed, perhaps in a loop
+
+
+class ProcessStop(_MayBeTyped):
     launch: ProcessLaunch
     signature: list[Any]
 
 
-class ProcessStep(PauseFields, ProcessStop):
+class ProcessStep(StopFields, ProcessStop):
     kind: Literal["process"]
     id: str
-    processes: list[StoredIdentity]
     twins: list[StoredIdentity]
+
+
+class CommandStop(TypedDict):
+    """The `stop` and `start` of an item of `servers`."""
+
+    stop: list[str]
+    launch: ProcessLaunch
+    ports: list[int]
+
+
+class CommandStep(StopFields, CommandStop):
+    kind: Literal["command"]
+    id: str
+    stayed_up: bool  # it still ran after its stop command, which may only unload it
 
 
 class _MayReload(TypedDict, total=False):
@@ -254,6 +308,6 @@ class LaterStep(TypedDict):
 
 
 DaemonStep = Union[JobStep, HoldStep, RecorderStep]
-StopStep = Union[UnitStep, ContainerStep, ProcessStep]
+StopStep = Union[UnitStep, ContainerStep, ProcessStep, CommandStep]
 PauseStep = Union[StopStep, ModelsStep]
 Step = Union[DaemonStep, PauseStep, WatchStep]

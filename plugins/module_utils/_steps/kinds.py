@@ -3,12 +3,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 from .._record.lease import Lease
 from .._record.record_types import Return
-from . import container, hold, job, models, process, recorder, unit, watch
+from .._record.step_types import StopStep
+from .._system.errors import Failure
+from .._system.processes import Identity
+from . import command, container, ending, hold, job, models, process, recorder, unit, watch
 
 
 class Pause(Protocol):
@@ -24,8 +28,19 @@ class Pause(Protocol):
         """Start the service, and wait until it answers. This runs without the lock, so it may only `lease.note`."""
 
 
-PAUSES: dict[str, Pause] = {"unit": unit, "container": container, "process": process, "models": models}
-STOPS: dict[str, Callable[[Any], None]] = {"unit": unit.stop, "container": container.stop, "process": process.stop}
+PAUSES: dict[str, Pause] = {
+    "unit": unit,
+    "container": container,
+    "process": process,
+    "command": command,
+    "models": models,
+}
+STOPS: dict[str, Callable[[Any], None]] = {
+    "unit": unit.stop,
+    "container": container.stop,
+    "process": process.stop,
+    "command": command.stop,
+}
 # The other kinds are undone under the lock. Each function verifies its work and then takes its step out of the lease.
 UNDOS: dict[str, Callable[[Lease, Any], None]] = {
     "job": job.undo,
@@ -33,3 +48,11 @@ UNDOS: dict[str, Callable[[Lease, Any], None]] = {
     "recorder": recorder.undo,
     "watch": watch.undo,
 }
+
+
+def stop_again(lease: Lease, step: StopStep, returned: Sequence[Identity]) -> None:
+    """Stop a service that has come back by itself: by the step's own means, and then these processes if they live."""
+    with suppress(Failure):  # it may have come back in another way
+        STOPS[step["kind"]](step)
+    if survivors := ending.end(returned, step["grace"]):
+        raise Failure("unkillable", f"Pid {survivors[0].pid} of {step['label']} could not be ended.")

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import os
+import pwd
 import re
 import resource
 import signal
@@ -12,7 +13,7 @@ import stat
 from .._record.step_types import ProcessLaunch
 from .._servers import sockets
 from .._servers.recognise import PYTHON
-from .._system import files, processes
+from .._system import commands, files, processes
 from .._system.errors import Failure
 
 _DELETED = " (deleted)"
@@ -42,21 +43,19 @@ def read(pid: int) -> ProcessLaunch:
     if os.geteuid() and not {gid, *groups} <= {os.getegid(), *os.getgroups()}:
         raise _cannot("it has groups that this login lacks")
     same_users = files.read_link(f"/proc/{pid}/ns/user") == files.read_link("/proc/self/ns/user")
-    if not same_users or not sockets.in_our_network(pid):
+    is_podman = os.path.basename(program) == "podman"  # it enters its own user namespace by itself
+    if not (same_users or is_podman) or not sockets.in_our_network(pid):
         raise _cannot("it runs in a sandbox")
     if not _same(f"/proc/{pid}/cwd", folder):
         raise _cannot(f"its folder, {folder.removesuffix(_DELETED)}, is gone")
-    if "JENKINS_URL" in environment:
-        environment.pop("BUILD_ID", None)
     path, words, notes = _command(pid, argv, program, folder, environment)
-    outputs = [_output(pid, descriptor) for descriptor in (1, 2)]
-    own = sockets.inodes([pid])
+    own = sockets.inodes(processes.descendants([pid], processes.table()))
     return {
         "path": raw(path),
         "argv": [raw(word) for word in words],
-        "environment": {raw(name): raw(value) for name, value in environment.items() if not _DROPPED.fullmatch(name)},
+        "environment": {raw(name): raw(value) for name, value in lasting(environment).items()},
         "folder": raw(folder),
-        "outputs": [output and raw(output) for output in outputs],
+        "outputs": outputs(pid),
         "sockets": [raw(one.host) for one in sockets.listeners(pid) if one.port is None and one.inode in own],
         "uid": uid,
         "gid": gid,
@@ -69,6 +68,63 @@ def read(pid: int) -> ProcessLaunch:
         "no_new_privileges": status.get("NoNewPrivs") == "1",
         "notes": notes,
     }
+
+
+def of_command(argv: list[str], uid: int, variables: dict[str, str]) -> ProcessLaunch:
+    """For a command of our own making, to run as that user in their home."""
+    account, me = pwd.getpwuid(uid), os.getpid()
+    environment = {**variables, **commands.clean_environment(uid)}
+    return {
+        "path": raw(files.which(argv[0]) or argv[0]),
+        "argv": [raw(word) for word in argv],
+        "environment": {raw(name): raw(value) for name, value in environment.items()},
+        "folder": raw(account.pw_dir if os.path.isdir(account.pw_dir) else "/"),
+        "outputs": [None, None],
+        "uid": uid,
+        "gid": account.pw_gid,
+        "groups": sorted(os.getgrouplist(account.pw_name, account.pw_gid)),
+        "umask": 0o022,
+        "limits": _limits(me),
+        "nice": 0,
+        "processors": sorted(os.sched_getaffinity(me)),
+        "nohup": False,
+        "no_new_privileges": False,
+        "notes": [],
+    }
+
+
+def lasting(environment: dict[str, str]) -> dict[str, str]:
+    """The variables that a new start should have."""
+    dropped = {"BUILD_ID"} if "JENKINS_URL" in environment else set()
+    return {name: value for name, value in environment.items() if name not in dropped and not _DROPPED.fullmatch(name)}
+
+
+def outputs(pid: int) -> list[str | None]:
+    return [path and raw(path) for path in (_output(pid, 1), _output(pid, 2))]
+
+
+def require_intact(argv: list[str], program: str, folder: str, root: str) -> None:
+    """What can be told without following links, which in a container's `root` would lead out of it."""
+    for what, path in (("program", program), ("folder", folder)):
+        if path.endswith(_DELETED) and not os.path.lexists(root + path.removesuffix(_DELETED)):
+            raise _cannot(f"its {what}, {path.removesuffix(_DELETED)}, is gone")
+    if _is_retitled(argv, program) and not os.path.lexists(root + os.path.join(folder, argv[0])):
+        raise _cannot("it has overwritten its own command line")
+
+
+def require_model(pid: int) -> None:
+    argv = processes.argv(pid)
+    for option, value in zip(argv, argv[1:]):
+        if option in ("-m", "--model") and value.endswith(".gguf") and os.access(f"/proc/{pid}/cwd", os.X_OK):
+            path = f"/proc/{pid}/{'root' if os.path.isabs(value) else 'cwd'}/{value}"
+            same_files = files.read_link(f"/proc/{pid}/ns/mnt") == files.read_link("/proc/self/ns/mnt")
+            if same_files and not os.path.exists(path):
+                raise _cannot(f"its model, {value}, is gone")
+
+
+def _is_retitled(argv: list[str], program: str) -> bool:
+    python = re.fullmatch(PYTHON, os.path.basename(program.removesuffix(_DELETED)))
+    return " " in argv[0] or bool(python and not re.fullmatch(PYTHON, os.path.basename(argv[0])))
 
 
 def _command(
@@ -90,7 +146,7 @@ def _command(
             raise _cannot(f"its program, {program.removesuffix(_DELETED)}, is gone")
         notes.append(f"its program has been replaced since it started, so it returns as the new {path}")
     python = re.fullmatch(PYTHON, os.path.basename(program.removesuffix(_DELETED)))
-    if not named and (" " in argv[0] or (python and not re.fullmatch(PYTHON, os.path.basename(argv[0])))):
+    if not named and _is_retitled(argv, program):
         raise _cannot("it has overwritten its own command line")
     at = next((at for at, word in enumerate(argv) if at and not word.startswith("-")), None)
     if at and (python or os.path.basename(program) in ("bash", "dash", "sh")):
@@ -100,9 +156,6 @@ def _command(
         process = processes.stat(pid)
         if process and process.name == os.path.basename(script)[:15] and _starts_itself(script, argv[:at]):
             return argv[at], argv[at:], notes  # the kernel adds the interpreter again, and names it after the script
-    for option, value in zip(argv, argv[1:]):
-        if option in ("-m", "--model") and value.endswith(".gguf") and not os.path.exists(os.path.join(folder, value)):
-            raise _cannot(f"its model, {value}, is gone")
     return path, argv, notes
 
 
@@ -121,7 +174,9 @@ def _output(pid: int, descriptor: int) -> str | None:
         regular = stat.S_ISREG(os.stat(f"/proc/{pid}/fd/{descriptor}").st_mode)
     except OSError:
         regular = False
-    return link.removesuffix(_DELETED) if regular or link == os.devnull else None
+    path = link.removesuffix(_DELETED)
+    is_ours = path != link or _same(f"/proc/{pid}/fd/{descriptor}", path)  # a container has files of its own
+    return path if (regular and is_ours) or link == os.devnull else None
 
 
 def _limits(pid: int) -> list[list[int]]:

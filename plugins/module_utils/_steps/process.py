@@ -1,30 +1,28 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A server that was started by hand: ended with a signal, and started again just as it was."""
+"""A server that was started by hand: ended with a signal, and started again just as it was, by its launcher if any."""
 
 from __future__ import annotations
 
-import os
 import re
-import sys
-from contextlib import suppress
 from typing import Any
 
-from .._record import daemons, launcher
-from .._record.documents import RECORD
+from .._record import daemons
 from .._record.lease import Lease
 from .._record.record_types import Return
-from .._record.step_types import ProcessStep
-from .._record.store import Store
+from .._record.step_types import ContainerRef, ProcessStep
+from .._servers.model import ServerMemo
 from .._servers.sockets import in_our_network
 from .._system import clock, files, processes
 from .._system.errors import Failure
 from .._system.processes import Identity
-from . import serving, shim
+from . import arrival, ending, inside, relaunch, serving
+from .relaunch import reserve
 
-# Of the units that restored servers run in. To the next borrow they are hand-started all the same.
-UNIT_PREFIX = "gpulease-server-"
+__all__ = ["bring_back", "finish_pause", "lookalikes", "reserve", "signature", "stop"]
+
 # What tells two servers with one command line apart.
 _TELLING = re.compile(r"PORT$|HOST$|_VISIBLE_DEVICES$")
+_LONGEST_LOOP = 120.0
 
 
 def signature(pid: int) -> list[Any]:
@@ -32,27 +30,18 @@ def signature(pid: int) -> list[Any]:
     return [processes.argv(pid), files.read_link(f"/proc/{pid}/cwd"), settings]
 
 
-def reserve(lease: Lease, step: ProcessStep) -> None:
-    """Make the shim's slot now, since a release may find the disk full."""
-    with suppress(OSError):
-        files.overwrite(_slot(lease, step), b"{}".ljust(shim.SLOT_BYTES))
-
-
-def spare_log(lease: Lease, step: ProcessStep) -> str:
-    """Where the output goes that had gone to a terminal or a pipe. Empty: to the journal."""
-    if lease.record["launcher"] != "detached":
-        return ""
-    return os.path.join(Store.around(lease.folder).folder, f"server-{step['id']}.log")
-
-
 def stop(step: ProcessStep) -> None:
-    """The server is told first, so that it can end its workers in its own order."""
+    """A server is told before its workers, so that it can end them in its own order.
+
+    Its launchers are told before it, or they would start it again, or go on to their next command.
+    """
     deadline = clock.now() + step["grace"]
-    known = processes.table()
-    roots = [who.pid for who in serving.identities(step) if processes.alive(who)]
-    family = [known[pid].identity() for pid in processes.descendants(roots, known) if pid in known]
-    processes.terminate(_top(step), step["grace"], kill_wait=0)
-    if survivors := processes.terminate(family, max(0, deadline - clock.now())):
+    family, servers = _family(serving.identities(step)), _servers(step)
+    workers = _family(servers)
+    launchers = [who for who in family if who not in workers]
+    ending.tell(launchers)
+    ending.end(servers, step["grace"])
+    if survivors := ending.end(_family(family), max(0, deadline - clock.now())):
         raise Failure("unkillable", f"Pid {survivors[0].pid} of {step['label']} survived SIGKILL.")
 
 
@@ -60,94 +49,107 @@ def finish_pause(lease: Lease, step: ProcessStep) -> None:
     try:
         stop(step)
     except (Failure, PermissionError):  # a worker that will not end must not keep the server down
-        if any(map(processes.alive, _top(step))):
+        if any(map(processes.alive, _servers(step))):
             raise
 
 
 def bring_back(lease: Lease, step: ProcessStep) -> Return:
     began = clock.now()
-    server = _ours(lease, step) or _instance(lease, step) or _start(lease, step)
+    top = relaunch.running(lease, step) or _left_to_its_shell(lease, step) or _start(lease, step)
 
     def look() -> serving.ServiceProcesses:
-        nonlocal server
-        if not processes.alive(server):
-            server = _instance(lease, step) or _died(lease, step)  # it may have put itself in the background
-        if step["id"] in processes.argv(server.pid):  # until the shim has become the server, there is nothing to ask
+        nonlocal top
+        if not processes.alive(top):
+            top = _instance(lease, step) or _died(lease, step)  # it may have put itself in the background
+        if step["id"] in processes.argv(top.pid):  # until the shim has become the server, there is nothing to ask
             return serving.ServiceProcesses(set())
-        return serving.ServiceProcesses(processes.descendants([server.pid], processes.table()))
+        return serving.ServiceProcesses(processes.descendants([top.pid], processes.table()))
 
-    seen = serving.await_return(lease, step, look, began)
-    if server == _ours(lease, step):
-        _note_differences(lease, step, server.pid)
-    return {**seen, "pid": server.pid}
-
-
-def _top(step: ProcessStep) -> list[Identity]:
-    """The server itself, unless it had gone by the time that it was examined."""
-    stored = step["servers"][0]["identity"]
-    return [Identity.load(stored)] if stored else []
+    seen = arrival.await_all(lease, step, look, began)
+    if top == relaunch.running(lease, step):
+        _note_differences(lease, step, top.pid)
+    server = _instance(lease, step, servers_only=True) if "launcher" in step or step["container"] else None
+    return {**seen, "pid": (server or top).pid}
 
 
-def _slot(lease: Lease, step: ProcessStep) -> str:
-    return lease.path(f"server-{step['id']}.lock")
-
-
-def _last_started(lease: Lease, step: ProcessStep) -> Identity | None:
-    stored = files.read_slot(_slot(lease, step)).get("identity")
-    return Identity.load(stored) if stored else None
-
-
-def _ours(lease: Lease, step: ProcessStep) -> Identity | None:
-    last = _last_started(lease, step)
-    return last if last and processes.alive(last) else None
-
-
-def lookalikes(step: ProcessStep) -> list[Identity]:
-    """The same user's processes with the same command, or the same kind of server for the same port."""
-    memo = step["servers"][0]
-    pids = [pid for pid in processes.pids() if processes.uid(pid) == step["launch"]["uid"]]
-    if memo["kind"]:
-        pids = [api.pid for api in serving.find(memo, pids)]
-    else:
-        pids = [pid for pid in pids if processes.argv(pid) == step["signature"][0]]
+def lookalikes(step: ProcessStep, servers_only: bool = False) -> list[Identity]:
+    """The same user's processes with the same command, and the same kind of server for the same port."""
+    theirs = [pid for pid in processes.pids() if processes.uid(pid) == step["launch"]["uid"]]
+    pids = []
+    if not servers_only and ("launcher" in step or not step["servers"][0]["kind"]):
+        pids = [pid for pid in theirs if processes.argv(pid) == step["signature"][0]]
         pids = [pid for pid in sorted(pids) if signature(pid) == step["signature"]]
-    return [who for who in map(processes.identify, filter(in_our_network, pids)) if who]
+        pids = list(filter(in_our_network, pids))
+    for memo, home in zip(step["servers"], arrival.homes(step)):
+        pids += _like(memo, home, theirs) if memo["kind"] else []
+    return [who for who in map(processes.identify, pids) if who]
 
 
-def _instance(lease: Lease, step: ProcessStep) -> Identity | None:
+def _like(memo: ServerMemo, home: ContainerRef | None, theirs: list[int]) -> list[int]:
+    if home:
+        return [api.pid for api in serving.find(memo, inside.members(inside.current(home)))]
+    return [api.pid for api in serving.find(memo, theirs) if in_our_network(api.pid)]
+
+
+def _family(roots: list[Identity]) -> list[Identity]:
+    known = processes.table()
+    pids = processes.descendants([who.pid for who in roots if processes.alive(who)], known)
+    return [known[pid].identity() for pid in pids if pid in known]
+
+
+def _servers(step: ProcessStep) -> list[Identity]:
+    """But for one that had gone by the time that it was examined."""
+    return [Identity.load(memo["identity"]) for memo in step["servers"] if memo["identity"]]
+
+
+def _instance(lease: Lease, step: ProcessStep, servers_only: bool = False) -> Identity | None:
     """One that its owner started meanwhile. Twins were there before the pause, or have come back for another step."""
+    ours = relaunch.slot(lease, step)
     slots = (lease.path(name) for name in files.list_folder(lease.folder) if name.startswith("server-"))
-    restored = [files.read_slot(slot).get("identity") for slot in slots] if len(step["twins"]) > 1 else []
+    restored = [files.read_slot(slot).get("identity") for slot in slots if slot != ours and len(step["twins"]) > 1]
     twins = [Identity.load(stored) for stored in (*step["twins"], *restored) if stored]
-    return next((who for who in lookalikes(step) if who not in twins), None)
+    return next((who for who in lookalikes(step, servers_only) if who not in twins), None)
+
+
+def _left_to_its_shell(lease: Lease, step: ProcessStep) -> Identity | None:
+    """An instance that runs, or that a loop at its prompt is about to start. Ours would then be one too many."""
+    shell = Identity.load(step["shell"]) if "shell" in step else None
+
+    def settled() -> bool:
+        return not shell or not _is_between_rounds(shell) or _instance(lease, step) is not None
+
+    clock.wait_for(settled, min(_LONGEST_LOOP, step["health_timeout"]), slowest=0.1)
+    return _instance(lease, step)
+
+
+def _is_between_rounds(shell: Identity) -> bool:
+    """At its prompt, a shell sleeps and has no child that is as young, or that only passes time."""
+    for _look in range(2):  # one child can end between our reading of the shell and of it
+        if not processes.alive(shell):
+            return False
+        table = processes.table()
+        children = [process for process in table.values() if process.ppid == shell.pid]
+        if shell.pid in table and table[shell.pid].state in "RD":
+            return True
+        if any(child.name == "sleep" or clock.now() < child.started + 1 for child in children):
+            return True
+    return False
 
 
 def _start(lease: Lease, step: ProcessStep) -> Identity:
-    before = _last_started(lease, step)
-    # Restored servers and the keepers of earlier releases depend on this path.
-    script = os.path.join(lease.record["code"]["path"], "gpulease/_steps/shim.py")
-    argv = [sys.executable, "-I", "-S", script, lease.path(RECORD), step["id"], _slot(lease, step)]
-    launcher.launch(lease, f"{UNIT_PREFIX}{step['id']}.service", [*argv, spare_log(lease, step)])
-
-    def started() -> Identity | None:
-        last = _last_started(lease, step)
-        return last if last and (last != before or processes.alive(last)) else None
-
-    server = clock.wait_for(started, daemons.START_TIMEOUT, slowest=0.01) or _instance(lease, step)
-    if server is None:
+    for home in arrival.homes(step):
+        if home and home.get("entered"):  # it is down after a reboot; starting one that runs does nothing
+            inside.engine_of(home).run("start", "--", home["name"], timeout=step["health_timeout"])
+    top = relaunch.start(lease, step) or _instance(lease, step)
+    if top is None:
         raise Failure("restore_failed", f"It did not start within {daemons.START_TIMEOUT:g}s.")
-    return server
-
-
-def _log(lease: Lease, step: ProcessStep) -> str:
-    own = step["launch"]["outputs"][1]
-    spare = spare_log(lease, step) or launcher.journal(lease, UNIT_PREFIX + step["id"])
-    return os.fsdecode(own.encode("latin-1")) if own else spare
+    return top
 
 
 def _died(lease: Lease, step: ProcessStep) -> Identity:
-    error = files.read_slot(_slot(lease, step)).get("error")
-    raise Failure("restore_failed", f"It cannot start: {error}." if error else f"It exited. See: {_log(lease, step)}")
+    error = files.read_slot(relaunch.slot(lease, step)).get("error")
+    problem = f"It cannot start: {error}." if error else f"It exited. See: {relaunch.log(lease, step)}"
+    raise Failure("restore_failed", problem)
 
 
 def _note_differences(lease: Lease, step: ProcessStep, pid: int) -> None:
@@ -159,6 +161,6 @@ def _note_differences(lease: Lease, step: ProcessStep, pid: int) -> None:
         lease.note(f"{label} runs without group {min(lost)}: {why}.")
     own = launch["outputs"][1]
     if own is None:
-        lease.note(f"{label} wrote to a terminal or a pipe. Its output is now in: {_log(lease, step)}")
-    elif status and files.read_link(f"/proc/{pid}/fd/2") not in (_log(lease, step), None):
-        lease.note(f"{label} could not open its log, {_log(lease, step)}.")
+        lease.note(f"{label} wrote to a terminal or a pipe. Its output is now in: {relaunch.log(lease, step)}")
+    elif status and files.read_link(f"/proc/{pid}/fd/2") not in (relaunch.log(lease, step), None):
+        lease.note(f"{label} could not open its log, {relaunch.log(lease, step)}.")

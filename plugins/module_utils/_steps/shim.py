@@ -13,6 +13,7 @@ import signal
 import socket
 import stat
 import sys
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -30,6 +31,10 @@ def main(record: str, step_id: str, slot_path: str, spare_log: str) -> None:
         earlier = json.loads(os.read(slot, SLOT_BYTES)).get("identity")
     if launch is None or (earlier and _identity(earlier[1]) == earlier):
         return
+    if launch.get("reports_exit") and (child := os.fork()):
+        os.close(slot)
+        _report_exit(child, record, step_id, slot_path)
+        return
     me = _identity(os.getpid())
     _report(slot, identity=me)
     try:
@@ -42,6 +47,28 @@ def main(record: str, step_id: str, slot_path: str, spare_log: str) -> None:
         raise SystemExit(127) from error
 
 
+def _report_exit(child: int, record: str, step_id: str, slot_path: str) -> None:
+    """For a start command. If that is itself the server, we leave it once it is restored."""
+    identity = _identity(child) or [_boot_id(), child, 0]
+    while _launch(record, step_id):
+        pid, status = os.waitpid(child, os.WNOHANG)
+        if pid:
+            with suppress(OSError):
+                _report(os.open(slot_path, os.O_WRONLY | os.O_NOFOLLOW), identity=identity, exit_code=_code(status))
+            return
+        time.sleep(0.05)
+
+
+def _code(status: int) -> int:
+    code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code
+
+
+def _boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
 def _launch(record: str, step_id: str) -> Any:
     """None once the step has been undone or forgotten."""
     for _attempt in range(20):  # a read can overlap two saves
@@ -51,10 +78,10 @@ def _launch(record: str, step_id: str) -> Any:
 
 
 def _identity(pid: int) -> list[Any] | None:
-    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file, open("/proc/sys/kernel/random/boot_id") as boot:
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
         fields = file.read().rpartition(b") ")[2].split()
         if fields[0] not in b"ZX" or int(fields[17]) > 1:
-            return [boot.read().strip(), pid, int(fields[19])]
+            return [_boot_id(), pid, int(fields[19])]
     return None
 
 

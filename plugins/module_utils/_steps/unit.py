@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from typing import Any
 
 from .._record.lease import Lease
 from .._record.record_types import Return
@@ -14,7 +13,7 @@ from .._system import clock, files, processes
 from .._system.errors import Failure
 from .._system.systemd import Manager, lingers
 from .._system.text import listed
-from . import container, serving, transient, unit_graph
+from . import arrival, ending, serving, transient, unit_graph
 
 _DOWN = ("inactive", "failed")
 _LONGEST_STOP = 600.0
@@ -32,10 +31,8 @@ def stop(step: UnitStep) -> None:
         output = manager.systemctl("stop", "--", *names, timeout=_LONGEST_STOP)
     if not output.ok and (left := [f["Id"] for f in unit_graph.show(manager, names) if f["ActiveState"] not in _DOWN]):
         raise Failure("blocked", f"systemd did not stop {listed(left)}: {output.complaint}")
-    survivors = [who for who in serving.identities(step) if processes.alive(who)]
-    if survivors and not step["container"]:  # KillMode=process leaves the workers
-        survivors = processes.terminate(survivors, step["grace"])
-    if not clock.wait_for(lambda: not any(map(processes.alive, survivors)), processes.KILL_WAIT):
+    # KillMode=process leaves the workers, and no KillMode reaches into a container.
+    if survivors := ending.end(serving.identities(step), step["grace"]):
         raise Failure("unkillable", f"{step['unit']} has stopped, but pid {survivors[0].pid} still runs.")
 
 
@@ -56,7 +53,7 @@ def bring_back(lease: Lease, step: UnitStep) -> Return:
         complaint = _start(lease, step, step["triggers"], [])
     if step["units"]:
         complaint = _start(lease, step, step["units"], step["only_with"] or []) or complaint
-    seen = serving.await_return(lease, step, _Watcher(step, complaint).look, began)
+    seen = arrival.await_all(lease, step, _Watcher(step, complaint).look, began)
     _verify(lease, step, complaint)
     return seen
 
@@ -110,7 +107,6 @@ class _Watcher:
     def __init__(self, step: UnitStep, complaint: str | None) -> None:
         self.step, self.complaint = step, complaint
         self.facts: dict[str, str] = {}
-        self.container: dict[str, Any] | None = None
         self.main: processes.Identity | None = None
         self.asked = 0.0
         self.first_restart: int | None = None
@@ -118,12 +114,10 @@ class _Watcher:
     def look(self) -> serving.ServiceProcesses:
         if clock.now() > self.asked + 0.5 or (self.main and not processes.alive(self.main)):
             self._ask()
-        if self.step["container"]:
-            return serving.ServiceProcesses(container.members(self.container), self.container)
         pids = _in_control_group(self.facts["ControlGroup"]) if self.facts["ControlGroup"] else set()
         if self.main:
             pids.add(self.main.pid)
-        return serving.ServiceProcesses(pids)
+        return serving.ServiceProcesses(processes.descendants(pids, processes.table()))
 
     def _ask(self) -> None:
         (self.facts,) = unit_graph.show(Manager(self.step["uid"]), [self.step["unit"]])
@@ -136,5 +130,3 @@ class _Watcher:
             scope = "" if self.step["uid"] is None else "--user "
             advice = self.complaint or f"See: journalctl {scope}-u {self.step['unit']}"
             raise Failure("restore_failed", f"It {what}. {advice}")
-        if self.step["container"]:
-            self.container = container.successor(self.step["container"])

@@ -5,16 +5,20 @@ from __future__ import annotations
 
 import json
 import os
+import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .clock import wait_for
-from .commands import Output, run
+from .commands import Output, clean_environment, run
 from .errors import Failure
 from .files import which
 
 NAMES = ("podman", "docker")
 # The label on every container that we start. Its value is the id of the job or hold.
 LABEL = "gpulease.id"
+# These would act on the engine's own command, and are no secrets.
+_STEERING = r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TZ|TMPDIR|(LD|XDG|DBUS|DOCKER|CONTAINERS?|_CONTAINERS)_\w+"
 
 
 class Engine(NamedTuple):
@@ -23,8 +27,9 @@ class Engine(NamedTuple):
     name: str
     uid: int | None = None
 
-    def run(self, *args: str, timeout: float = 30) -> Output:
-        return run([self.name, *args], timeout=timeout, uid=self.uid, tied=args[0] == "stop")
+    def run(self, *args: str, timeout: float = 30, variables: Mapping[str, str] | None = None) -> Output:
+        env = {**(variables or {}), **clean_environment(self.uid)}
+        return run([self.name, *args], timeout=timeout, env=env, uid=self.uid, tied=args[0] in ("stop", "exec"))
 
     def ask(self, *args: str, timeout: float = 30) -> str:
         return self.run(*args, timeout=timeout).require("engine_failed", f"{self.name} {args[0]} failed")
@@ -75,3 +80,12 @@ def installed() -> list[Engine]:
         if os.path.samefile(paths["podman"], paths["docker"]) or (head.startswith(b"#!") and b"podman" in head):
             paths["docker"] = None
     return [Engine(name) for name, path in paths.items() if path]
+
+
+def pass_variables(variables: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """The options that give a container these, and what the engine's command must have in its own environment.
+
+    By name, an engine takes each value from there, which keeps secrets out of its arguments.
+    """
+    hidden = {name: value for name, value in variables.items() if not re.fullmatch(_STEERING + r"|.*\*", name)}
+    return [f"--env={name}" if name in hidden else f"--env={name}={variables[name]}" for name in variables], hidden

@@ -13,6 +13,8 @@ from . import clock, text
 from .files import read_bytes, read_text
 
 KILL_WAIT = 10.0
+_STAT_FIELDS = (1, 2, 3, 4, 6, 17, 19, 21)
+_PF_FORKNOEXEC = 0x40
 
 
 def boot_id() -> str:
@@ -42,6 +44,7 @@ class Stat(NamedTuple):
     threads: int
     start_ticks: int
     resident_pages: int
+    forked: bool = False  # it has run no program of its own, so its command line is its parent's
 
     @property
     def exited(self) -> bool:
@@ -67,7 +70,9 @@ def stat(pid: int) -> Stat | None:
     if len(fields) < 22:
         return None
     name = head.partition(b"(")[2].decode(errors="replace")
-    return Stat(pid, name, fields[0].decode(), *(int(fields[at]) for at in (1, 2, 3, 4, 17, 19, 21)))
+    ppid, group, session, terminal, flags, threads, start, resident = (int(fields[at]) for at in _STAT_FIELDS)
+    forked = bool(flags & _PF_FORKNOEXEC)
+    return Stat(pid, name, fields[0].decode(), ppid, group, session, terminal, threads, start, resident, forked)
 
 
 def table() -> dict[int, Stat]:

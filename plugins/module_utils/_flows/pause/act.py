@@ -11,9 +11,9 @@ from ..._probe.model import CPU, Device
 from ..._record.lease import Lease
 from ..._record.step_types import PauseStep
 from ..._servers.api import ServerError, checked_answers
-from ..._steps import container, kinds, process, unit_graph
+from ..._steps import inside, kinds, process, relaunch, unit_graph
 from ..._system import clock, processes
-from ..._system.quantities import GIB, show_duration
+from ..._system.quantities import GIB, MIB, show_duration
 from ..._system.systemd import Manager
 from .drain import Drain
 from .plan import Move
@@ -24,6 +24,7 @@ from .target import Target
 _LEAST_SETTLE = 10.0
 # For an unload whose effect cannot be foreseen.
 _SHORT_SETTLE = 2.0
+_NOTABLE_BYTES = 64 * MIB
 
 
 class Actor:
@@ -36,6 +37,8 @@ class Actor:
     def write(self, step: PauseStep) -> None:
         self.lease.add(step)
         self.taken.append(step)
+        if step["kind"] == "command":
+            relaunch.reserve(self.lease, step)
         precautions.take(self.lease, step)
 
     def stop(self, move: Move) -> None:
@@ -82,6 +85,12 @@ class Actor:
             self.lease.mark_paused(earlier or new)
         return None
 
+    def keep_unloaded(self, target: Target) -> None:
+        """Its unload failed, but its memory has gone, as when it crashes. Its models are owed at the release."""
+        for step in self.taken:
+            if step["kind"] == "models" and step["target"] == target.key and self.lease.find(step):
+                self.lease.mark_paused(step)
+
     def count_freed(self, target: Target) -> None:
         """After an unload, with the target measured again: its step stands for what has gone, not for what it had."""
         for step in self.taken:
@@ -95,6 +104,8 @@ class Actor:
     ) -> tuple[bool, list[Device]]:
         """Wait until the need is met or the target's memory has gone. Returns whether most did, and the last look."""
         ids, need, unloaded = self.steps.device_ids, self.settings.need, move.way == "unload"
+        if move.target.blind:
+            return True, self._measure_blind(move.target, before, met)
         partial = unloaded and not all(server.api.unloads_all(self.steps.unified) for server in move.target.servers)
         # A process that stays keeps its context; and drivers count some memory for two processes.
         margin = 0.1 if unloaded else 0.02
@@ -107,6 +118,21 @@ class Actor:
         patience = _SHORT_SETTLE if partial else max(self.settings.grace, _LEAST_SETTLE)
         _drained, now = memory_wait.until(ids, drained, patience)
         return met(now) or _has_gone(move, before, now, but_for=0.95 if partial and need else 0.5), now
+
+    def _measure_blind(self, target: Target, before: list[Device], met: Callable[[list[Device]], bool]) -> list[Device]:
+        """Its step stands for what came free after its stop command."""
+
+        def freed(now: list[Device]) -> dict[str, int]:
+            amounts = {new.id: _freed(old, new) or 0 for old, new in zip(before, now)}
+            return {key: size for key, size in amounts.items() if size >= _NOTABLE_BYTES}
+
+        patience = _LEAST_SETTLE if self.settings.need else _SHORT_SETTLE
+        now = memory_wait.until(self.steps.device_ids, lambda now: bool(freed(now)) or met(now), patience)[1]
+        for step in self.taken:
+            if step["key"] == target.key:
+                step["held_bytes"] = freed(now)
+        self.lease.save()
+        return now
 
     def _drains(self, target: Target) -> list[Drain]:
         deadline = clock.now() + self.settings.drain_timeout
@@ -127,9 +153,9 @@ def _stopped_meanwhile(target: Target) -> bool:
         return False
     if target.kind == "unit":
         return not unit_graph.running(unit_graph.show(Manager(target.owner.uid), [target.unit["Id"]])[0])
-    if target.container:
-        return not container.members(container.current(target.container))
-    return True
+    if target.container and target.kind == "container":
+        return not inside.members(inside.current(target.container))
+    return not any(map(processes.alive, target.others))
 
 
 def _has_gone(move: Move, before: list[Device], now: list[Device], but_for: float) -> bool:

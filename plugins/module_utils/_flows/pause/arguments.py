@@ -27,6 +27,8 @@ class Entry(NamedTuple):
     uid: int | None = None
     key: str | None = None
     health_url: list[Any] | None = None  # the fields of an Address, then the path
+    stop: tuple[str, ...] = ()  # with `start`, or neither
+    start: tuple[str, ...] = ()
 
     def matches(self, names: Iterable[str]) -> bool:
         """`names` are like `unit:ollama.service`."""
@@ -64,7 +66,7 @@ def parse(params: dict[str, Any]) -> Settings:
         raise bad_argument("health_timeout", "no server answers in no time. Give a longer one.")
     return Settings(
         options.size(params, "need"),
-        _entries(params["servers"], "servers", ["user", "key", "health_url"]),
+        _entries(params["servers"], "servers", ["user", "key", "health_url", "stop", "start"]),
         _entries(params["protect"], "protect", ["user"]),
         params["method"],
         params["exclusive"],
@@ -92,12 +94,25 @@ def _entry(selector: selectors.Selector, option: str) -> Entry:
         raise bad_argument(option, f"{value!r} is not a {field}.")
     elif not value or value.startswith("-") or not value.isprintable() or len(value) > 255:
         raise bad_argument(option, f"{value[:80]!r} is not the name of a server, unit, container or process.")
-    entry = Entry(
-        field, value, _uid(extras.get("user"), option), _key(extras.get("key")), _url(extras.get("health_url"))
-    )
+    stop, start = (_command(extras.get(name), f"{option}.{name}") for name in ("stop", "start"))
+    if bool(stop) != bool(start):
+        raise bad_argument(option, f"{value!r} has only one of stop and start. Give both.")
+    uid, key, url = _uid(extras.get("user"), option), _key(extras.get("key")), _url(extras.get("health_url"))
+    entry = Entry(field, value, uid, key, url, stop, start)
     if value == AUTO and entry != Entry("kind", AUTO):
         raise bad_argument(option, f"{AUTO} stands for every recognised server, and takes no other field.")
     return entry
+
+
+def _command(value: object, option: str) -> tuple[str, ...]:
+    """Text is for a shell. A list is a program and its arguments."""
+    if options.blank(value):
+        return ()
+    if isinstance(value, (list, tuple)):
+        return tuple(options.text(word, option) for word in value)
+    if value == "A COMMAND":  # as our own advice has it
+        raise bad_argument(option, "put the command in place of 'A COMMAND'.")
+    return ("/bin/sh", "-c", options.text(value, option))
 
 
 def _uid(user: object, option: str) -> int | None:

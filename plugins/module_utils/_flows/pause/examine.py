@@ -7,11 +7,12 @@ import os
 
 from ..._probe.devices import read_devices
 from ..._probe.model import CPU, Device
-from ..._record.step_types import UnitStop
+from ..._probe.owners import owner_of
+from ..._record.step_types import ProcessStop, UnitStop
 from ..._steps import launch_facts, process, transient, unit_graph
 from ..._system.errors import Failure
 from ..._system.systemd import Manager
-from . import plan
+from . import clients, commands, entering, plan, recipes, sidecars
 from .arguments import Settings
 from .ask import ask, why_no_unload
 from .names import unit_names
@@ -38,15 +39,53 @@ def examine(targets: list[Target], settings: Settings, devices: list[Device]) ->
 def _examined(target: Target, everyone: list[Target], settings: Settings, unified: bool) -> Target:
     answers = tuple(map(ask, target.servers))
     target = target._replace(answers=answers, no_unload=why_no_unload(target.servers, answers, unified))
-    if settings.method == "unload" or target.no_stop or target.kind == "container":
+    if settings.method == "unload" or target.no_stop:
         return target
     try:
+        if target.commands:
+            return target._replace(command_stop=commands.stop_of(target, target.commands))
+        sidecars.require_no_visitor(target)
+        if target.kind == "container":
+            return _with_container_stop(target, everyone, settings)
         if target.kind == "unit":
-            return target._replace(unit_stop=_unit_stop(target, everyone, settings))
-        pid = target.servers[0].pid
-        return target._replace(process_stop={"launch": launch_facts.read(pid), "signature": process.signature(pid)})
+            stop = _unit_stop(target, everyone, settings)
+            sidecars.require_none(target, stop["units"])
+            return target._replace(unit_stop=stop)
+        sidecars.require_none(target, [])
+        return target._replace(process_stop=_process_stop(target))
     except Failure as failure:
         return target._replace(no_stop=failure.msg)
+
+
+def _with_container_stop(target: Target, everyone: list[Target], settings: Settings) -> Target:
+    home, facts = target.container, target.servers[0].container
+    if home and facts:
+        joined = sidecars.of_container(home, settings.protect)
+        target = target._replace(container=recipes.remembered(home, facts), sidecars=joined)
+        _require_included(plan.dependants(target, everyone))
+    return target
+
+
+def _process_stop(target: Target) -> ProcessStop:
+    top, home = target.top or target.servers[0].pid, target.servers[0].home
+    for server in target.servers:
+        launch_facts.require_model(server.pid)
+    if home and owner_of(top).kind == "container":
+        launch = entering.launch(top, home)
+    else:
+        launch = launch_facts.read(top)
+        launch["argv"] = clients.without_terminal(launch["argv"])
+    stop: ProcessStop = {"launch": launch, "signature": process.signature(top)}
+    if target.shell:
+        stop["shell"] = target.shell
+    return stop
+
+
+def _require_included(others: list[Target]) -> None:
+    for other in others:
+        if other.excluded:
+            why = other.excluded.removeprefix("it ")
+            raise Failure("blocked", f"stopping it would stop {other.label}, which {why}")
 
 
 def _unit_stop(target: Target, everyone: list[Target], settings: Settings) -> UnitStop:
@@ -56,11 +95,7 @@ def _unit_stop(target: Target, everyone: list[Target], settings: Settings) -> Un
     stopped = [*stop.triggers, *stop.units]
     if refusal := stop.refusal or untouchable(manager.uid, stopped):
         raise Failure("blocked", refusal)
-    for other in plan.among_units(stop.units, target, everyone):
-        if other.excluded:
-            raise Failure(
-                "blocked", f"stopping it would stop {other.label}, which {other.excluded.removeprefix('it ')}"
-            )
+    _require_included(plan.among_units(stop.units, target, everyone))
     for name in stopped:
         if any(entry.matches({*unit_names(name), f"uid:{manager.uid or 0}"}) for entry in settings.protect):
             raise Failure("blocked", f"stopping it would stop {name}, which is protected")

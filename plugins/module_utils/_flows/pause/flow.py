@@ -10,12 +10,14 @@ from ..._probe import memory_wait
 from ..._probe.model import Snapshot
 from ..._probe.snapshot import snapshot
 from ..._record.lease import Lease, same_step
+from ..._record.marker import marker_of
 from ..._record.step_types import PauseStep
 from ..._steps import recorder
 from ..._system.errors import Failure, explain
+from ..._system.text import listed
 from .. import leasing, options
 from ..call import Call, Options
-from . import arguments, report, restore, shared, steps, survey
+from . import arguments, hints, report, restore, shared, steps, survey
 from .act import Actor
 from .arguments import Settings
 from .examine import examine
@@ -25,6 +27,8 @@ from .plan import Done, Facts, Move, Plan, Verdict, is_stopped, plan
 from .target import OWN_WORK, Target
 
 _LAST_CHANCE = 2.0
+_WORTH_A_HINT = 512 << 20
+_MOST_HINTS = 8
 
 OPTIONS: Options = {
     "state": {"type": "str", "default": "paused", "choices": ["paused", "restored"]},
@@ -110,7 +114,9 @@ class _Pausing:
 
     def _facts(self) -> Facts:
         unloaded = {step["target"] for step in (*self.earlier, *self.copies) if step["kind"] == "models"}
-        return Facts(list(self.targets.values()), self.ids, self.need.short(self.devices), unloaded, self.done)
+        attainable = all(self.need.by_device.get(one.id, 0) <= (one.total_bytes or 0) for one in self.devices)
+        short = self.need.short(self.devices)
+        return Facts(list(self.targets.values()), self.ids, short, unloaded, self.done, attainable)
 
     def _plan(self) -> Plan:
         return plan(self._facts(), self.settings)
@@ -123,6 +129,8 @@ class _Pausing:
         for move in moves:
             pauses += steps.Steps(self.settings, self.devices).rehearse(move)
             room = {key: size + move.target.memory.get(key, 0) for key, size in room.items()}
+        if blind := [move.target.label for move in moves if move.target.blind]:
+            self.call.warnings.append(f"What {listed(blind)} frees shows only once it is stopped.")
         self._report(pauses, room, predicted=bool(moves))
 
     # Act and verify.
@@ -138,12 +146,12 @@ class _Pausing:
             while moves:
                 self._make(actor, moves[0])
                 moves = self._plan_again(expected=moves[1:])
+            self._put_back_futile(lease, actor.taken)
         except Exception as error:
             self._roll_back(lease, actor.taken, error)
             raise
         finally:
             self.call.changed |= actor.changed
-        self._put_back_futile(lease, actor.taken)
         recorder.sample_now(lease)
 
     def _make(self, actor: Actor, move: Move) -> None:
@@ -161,6 +169,10 @@ class _Pausing:
             problem = "kept its memory when it was unloaded"
         self._look_again()
         self.targets[target.key] = measured(target, self.seen)
+        if problem and target.bytes_on(self.ids) and not self.targets[target.key].bytes_on(self.ids):
+            self.call.warnings.append(f"{target.label} {problem} while it was unloaded, but its memory is free.")
+            actor.keep_unloaded(target)
+            problem = None
         self.done[target.key] = Done("unload", problem)
         if problem:
             self.call.warnings.append(f"{target.label} could not be unloaded: it {problem}.")
@@ -184,13 +196,20 @@ class _Pausing:
         self.devices = self.seen.devices
 
     def _put_back_futile(self, lease: Lease, taken: list[PauseStep]) -> None:
-        """The unloads that freed nothing, now that the need is met without them."""
+        """What freed nothing, now that the need is met without it. That is an act too, so measure again after it."""
         failed = {key for key, done in self.done.items() if done.problem}
-        if futile := [step for step in taken if step["kind"] == "models" and step["target"] in failed]:
-            try:
-                self.call.result["restored"] = self.account.restore(lease, futile)
-            except Failure as failure:
-                self.call.warnings.append(failure.msg)
+        futile: list[PauseStep] = [step for step in taken if step["kind"] == "models" and step["target"] in failed]
+        if self.settings.need and not self.settings.exclusive:
+            futile += [step for step in taken if step["kind"] == "command" and not any(step["held_bytes"].values())]
+        if not futile:
+            return
+        try:
+            self.call.result["restored"] = self.account.restore(lease, futile)
+        except Failure as failure:
+            self.call.warnings.append(failure.msg)
+        self._look_again()
+        if self.need.short(self.devices):
+            raise self._too_little(self._plan(), "Everything was put back.")
 
     def _roll_back(self, lease: Lease, taken: list[PauseStep], cause: Exception) -> None:
         try:
@@ -214,7 +233,15 @@ class _Pausing:
                 item = report.left_entry(target, verdict, self.ids)
                 self.call.result["left"].append(item)
                 whys.update(dict.fromkeys(target.pids, item["why"]))
-        return report.too_little(self.seen, self.need.by_device, most, counted, whys, outcome)
+        listening = self._listening_holders()
+        return report.too_little(self.seen, self.need.by_device, most, counted, whys, listening, outcome)
+
+    def _listening_holders(self) -> dict[int, str]:
+        """By pid, the item of `servers` for each large holder that is no target, and serves a port."""
+        known = {pid for target in self.targets.values() for pid in target.pids}
+        large = [one.pid for one in self.seen.holders if one.identity and one.bytes_on(self.ids) >= _WORTH_A_HINT]
+        others = [pid for pid in large if pid not in known and marker_of(pid) is None]
+        return {pid: item for pid in others[:_MOST_HINTS] if (item := hints.listener(pid))}
 
     def _report(self, pauses: list[PauseStep], room: dict[str, int], predicted: bool) -> None:
         call, verdicts = self.call, self._plan().verdicts
@@ -236,6 +263,10 @@ class _Pausing:
             call.summary.append(report.left_line(item))
             if verdict.why and not verdict.way and not verdict.emptied:
                 call.warnings.append(report.left_line(item))
+        hinted = {} if self.settings.need or self.settings.restricted else self._listening_holders()
+        for holder in self.seen.holders:
+            if item_for_it := hinted.get(holder.pid):
+                call.summary.append(f"Left {holder.describe(self.ids)}: {report.unknown_server(item_for_it)}.")
         if line := report.room_line(self.devices, room, self.need.by_device, predicted):
             call.summary.append(line)
         for target in left:

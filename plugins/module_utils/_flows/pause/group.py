@@ -9,15 +9,20 @@ from typing import Any
 from ..._probe.model import Owner
 from ..._record.step_types import ContainerRef
 from ..._servers import reach
+from ..._steps.arrival import ports_of
 from ..._system import processes
+from .launchers import Line
 from .names import process_names
 from .target import Server
 
 
 def server_at(pid: int, kind: str | None, pids: Iterable[int], container: dict[str, Any] | None = None) -> Server:
     family = frozenset(pids)
-    identities = tuple(filter(None, map(processes.identify, sorted(family))))
-    return Server(pid, kind, family, identities, reach.adapter(kind, pid), container)
+    return Server(pid, kind, family, identities(family), reach.adapter(kind, pid), container)
+
+
+def identities(pids: Iterable[int]) -> tuple[processes.Identity, ...]:
+    return tuple(filter(None, map(processes.identify, sorted(pids))))
 
 
 class Group:
@@ -29,6 +34,8 @@ class Group:
         self.container: ContainerRef | None = None
         self.is_own_work = False
         self.no_stop: str | None = None
+        self.allow: str | None = None  # the item of `servers` that would lift no_stop
+        self.lines: list[Line] = []  # of the servers whose launchers go down with it
 
     def add_server(self, server: Server) -> None:
         self.servers.append(server)
@@ -37,8 +44,15 @@ class Group:
         if server.kind:
             self.add_names(f"kind:{server.kind}")
 
+    def add_line(self, line: Line, family: set[int]) -> None:
+        """A server's launchers, with all that they have started."""
+        self.lines.append(line)
+        self._add_pids(family)
+        for pid in line.launchers:
+            self.add_names(*process_names(pid), *(f"port:{port}" for port in ports_of({pid})))
+
     def add_container(self, container: ContainerRef, pids: set[int], is_own_work: bool) -> None:
-        self.container = container
+        self.container = self.container or container
         self.is_own_work |= is_own_work
         self._add_pids(pids)
         self.add_names(*(f"container:{name}" for name in (container["name"], container["id"], container["id"][:12])))
@@ -47,8 +61,9 @@ class Group:
     def add_names(self, *names: str) -> None:
         self.names.update(names)
 
-    def forbid_stop(self, why: str | None) -> None:
-        self.no_stop = why or self.no_stop
+    def forbid_stop(self, why: str | None, allow: str | None = None) -> None:
+        if why and not self.no_stop:
+            self.no_stop, self.allow = why, allow
 
     def _add_pids(self, pids: Iterable[int]) -> None:
         self.pids.update(pids)

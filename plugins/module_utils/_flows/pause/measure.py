@@ -26,7 +26,7 @@ def measure_all(targets: list[Target], seen: Snapshot) -> list[Target]:
     """A snapshot leaves out a worker that is only on other devices. A lease on those must know what we freed there."""
     ids, holders = [device.id for device in seen.devices if device.id != CPU], {holder.pid for holder in seen.holders}
     unseen = {pid for target in targets for pid in target.pids - holders}
-    uses = survey(ids, with_uses=True).reading.uses if ids and any(map(_may_compute, unseen)) else []
+    uses = survey(ids, with_uses=True).reading.uses if ids and any(map(may_compute, unseen)) else []
     found = []
     for target in targets:
         target = measured(target, seen)
@@ -44,7 +44,7 @@ def _belongs(holder: Holder, target: Target) -> bool:
     return holder.identity is not None and (holder.pid in target.pids or same_owner)
 
 
-def _may_compute(pid: int) -> bool:
-    """Spares the driver a second question about a proxy or a launcher."""
+def may_compute(pid: int) -> bool:
+    """Whether it has a device open, or we cannot see that it has none."""
     links = [files.read_link(f"/proc/{pid}/fd/{name}") or "" for name in files.list_folder(f"/proc/{pid}/fd")]
     return not links or any(link.startswith(("/dev/nvidia", "/dev/kfd", "/dev/dri", "/dev/davinci")) for link in links)

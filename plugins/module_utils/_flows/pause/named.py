@@ -20,6 +20,9 @@ from .group import Group, server_at
 from .names import process_names
 from .owners import Owners
 from .placing import place
+from .tree import Tree
+
+_LONGEST_SCRIPT = 64 << 10
 
 
 def add_unit(owners: Owners, entry: Entry, seen: Snapshot) -> bool:
@@ -46,9 +49,9 @@ def add_unit(owners: Owners, entry: Entry, seen: Snapshot) -> bool:
     return exists
 
 
-def add_other(owners: Owners, entry: Entry, table: dict[int, processes.Stat]) -> bool:
+def add_other(owners: Owners, entry: Entry) -> bool:
     """Whether a container or process of that name exists."""
-    pids = []
+    pids, table = [], owners.tree.table
     if entry.field == "port":
         wanted = {one.inode for one in sockets.listeners(os.getpid()) if str(one.port) == entry.value}
         pids = [pid for pid in table if wanted and table[pid].ppid and wanted & sockets.inodes([pid])]
@@ -58,7 +61,7 @@ def add_other(owners: Owners, entry: Entry, table: dict[int, processes.Stat]) ->
     for pid in pids:
         taken = next((group for group in owners.groups.values() if pid in group.pids), None)
         if taken or not any(parent.pid in pids for parent in processes.ancestors(pid)):
-            group = taken or place(owners, server_at(pid, None, processes.descendants([pid], table)))
+            group = taken or place(owners, server_at(pid, None, owners.tree.family(pid)))
             group.add_names(f"{'label' if entry.field == 'name' else entry.field}:{entry.value}")
     if pids or entry.field not in ("name", "container") or not re.fullmatch(r"[\w.-]+", entry.value):
         return bool(pids)
@@ -68,34 +71,52 @@ def add_other(owners: Owners, entry: Entry, table: dict[int, processes.Stat]) ->
     return bool(found)
 
 
-def complete(group: Group, table: dict[int, processes.Stat]) -> None:
+def may_run_unseen(entry: Entry) -> bool:
+    """For an item with commands that matches nothing. A name can be just a label, and a port another user's."""
+    ports = {str(one.port) for one in sockets.listeners(os.getpid())}
+    return (
+        entry.value in ports if entry.field == "port" else entry.field == "name" and not re.search(r"[*?]", entry.value)
+    )
+
+
+def complete(group: Group, tree: Tree) -> None:
     """A named unit with no recognised server in it stands for itself."""
     if group.kind != "unit" or group.servers or not unit_graph.running(group.unit):
         return
     main = int(group.unit["MainPID"] or 0)
-    owners = {pid: owner_of(pid) for pid in table}
+    owners = {pid: owner_of(pid) for pid in tree.table}
     name, uid = group.owner.name, group.owner.uid
     pids = group.pids | {pid for pid, owner in owners.items() if name in (owner.name, owner.unit) and owner.uid == uid}
-    if main:
-        pids |= processes.descendants([main], table)
+    pids = tree.family(*pids, *filter(None, [main]))
     if pids:
         group.add_server(server_at(main or min(pids), None, pids))
 
 
 def add_dormant(owners: Owners) -> None:
-    """Recognised servers that are down, with a socket that would start them, directly or through a proxy."""
+    """Recognised servers that are down, with a socket that would start them: directly, or as what its service needs."""
     for uid in _managers() if systemd.booted() else ():
         with suppress(Failure):
             manager = Manager(uid)
             listening = filter(unit_graph.running, unit_graph.show(manager, ["*.socket"]))
             names = {name for facts in listening for name in unit_graph.related(facts, "Triggers")}
-            served = unit_graph.show(manager, (name for name in sorted(names) if "@." not in name))
-            proxies = (facts for facts in served if "proxy" in facts["ExecStart"])
-            behind = {name for facts in proxies for name in unit_graph.related(facts, "Requires", "Wants", "BindsTo")}
-            for facts in served + unit_graph.show(manager, (name for name in behind if name.endswith(".service"))):
-                kind = recognise.kind_of_command(*recognise.program_of(unit_graph.command(facts)))
-                if kind and not unit_graph.running(facts):
-                    owners.unit(uid, facts).add_names(f"kind:{kind}")
+            seen: set[str] = set()
+            while names := {name for name in names - seen if name.endswith(".service") and "@." not in name}:
+                seen |= names
+                down = [facts for facts in unit_graph.show(manager, sorted(names)) if not unit_graph.running(facts)]
+                for facts in down:
+                    if kind := _kind_started_by(unit_graph.command(facts)):
+                        owners.unit(uid, facts).add_names(f"kind:{kind}")
+                names = {name for facts in down for name in unit_graph.related(facts, "Requires", "Wants", "BindsTo")}
+
+
+def _kind_started_by(words: list[str]) -> str | None:
+    """Behind `env`, `uv run` or an engine too, and in the script that a unit runs."""
+    for script in (word for word in words[:2] if os.path.isfile(word) and os.path.getsize(word) < _LONGEST_SCRIPT):
+        if (text := files.read_text(script) or "").startswith("#!") or script.endswith(".sh"):
+            words = [*words, *re.sub(r"(?m)#.*$", "", text).split()]
+    bare = [word.strip("\"'") for word in words]
+    commands = (recognise.program_of(bare[at : at + 8]) for at in range(len(bare)))
+    return next(filter(None, (recognise.kind_of_command(*command) for command in commands)), None)
 
 
 def _managers() -> list[int | None]:

@@ -5,17 +5,23 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 
 from ..._probe.model import Owner
 from ..._probe.owners import PROCESS, owner_of
 from ..._steps import unit_graph
-from ..._system import files, processes
+from ..._steps.arrival import ports_of
+from ..._system import processes, systemd
 from ..._system.errors import Failure
 from ..._system.systemd import Manager
 from ..._system.text import printable
+from . import hints, launchers
+from .arguments import Entry
 from .group import Group
-from .names import process_name, unit_names
+from .launchers import Line
+from .names import process_name, process_names, unit_names
 from .target import Server
+from .tree import Tree
 
 # Never stopped, even by name.
 _VITAL = re.compile(
@@ -23,24 +29,14 @@ _VITAL = re.compile(
     r"|docker|containerd|kubelet|slurmd|systemd-.*|gpulease-.*)(@.*)?\.(service|socket)"
     r"|(basic|default|multi-user|graphical|graphical-session)\.target"
 )
-# They run other people's commands. A server is theirs only if it is their main process.
-_LAUNCHERS = re.compile(
-    r"runner|agent|jenkins|buildkite|buildbot|terminal|konsole|tmux|screen|zellij|jupyter|code-server|code-tunnel"
-    r"|rc-local|cloud-(init|final)|supervisor|pm2|^app-|^ray",
-    re.IGNORECASE,
-)
-_CI_MARKS = {"RUNNER_TRACKING_ID", "GITLAB_CI", "JENKINS_URL", "BUILDKITE", "TF_BUILD"}
-_SHELLS = ("sh", "bash", "dash", "zsh", "ash", "fish")
-_WRAPPERS = (*_SHELLS, "uv", "uvx", "conda", "mamba", "micromamba", "pixi", "poetry", "pipx", "sudo", "runuser", "su")
-_SUPERVISORS = re.compile(r"supervisord|runsv|s6-supervise|supervise|supervise-daemon|circusd|PM2.*")
-# A program that starts a server later than this after its own start did so on request.
-_START_UP_SECONDS = 60.0
 
 
 class Owners:
     """Sorts servers into groups, asking systemd and the engines once about each."""
 
-    def __init__(self) -> None:
+    def __init__(self, tree: Tree, asked: Sequence[Entry], servers: set[int]) -> None:
+        """`asked` are the items of `servers`, and `servers` the processes of all recognised ones."""
+        self.tree, self.asked, self.servers = tree, asked, servers
         self.groups: dict[str, Group] = {}
         self._units: dict[tuple[int | None, str], dict[str, str]] = {}
 
@@ -49,16 +45,23 @@ class Owners:
             (self._units[uid, unit],) = unit_graph.show(Manager(uid), [unit])
         return self._units[uid, unit]
 
-    def unit_of(self, pid: int, owner: Owner) -> Group | None:
-        """The unit whose start runs this process, or that was named and contains it."""
+    def unit_of(self, server: Server, line: Line) -> Group | None:
+        """The unit whose start runs this line, or that was named and contains it."""
+        owner = self._around(line)
         if not owner.kind.endswith("_unit") or not owner.name or _VITAL.fullmatch(owner.name):
             return None
-        if named := self.groups.get(_unit_key(owner.uid, owner.name)):
-            return named
         if os.geteuid() not in (0, owner.uid) and owner.uid is not None:
             raise Failure("blocked", f"it is {processes.user_name(owner.uid)}'s {owner.name}, and we are not root")
-        facts = self.facts(owner.uid, owner.name)
-        return self.unit(owner.uid, facts) if _runs(facts, pid) else None
+        facts, group = self.facts(owner.uid, owner.name), self.groups.get(_unit_key(owner.uid, owner.name))
+        run = self._as_run_by(facts, line)
+        if group is None or not any(entry.matches(unit_names(owner.name)) for entry in self.asked):
+            if run is None:
+                return None
+            if why := self._why_not(server, run, in_unit=True):
+                raise Failure("blocked", why, allow=hints.unit(owner.name, owner.uid))
+        group, run = self.unit(owner.uid, facts), run or line
+        group.add_line(run, self.tree.family(run.top))
+        return group
 
     def unit(self, uid: int | None, facts: dict[str, str]) -> Group:
         name, key = facts["Id"], _unit_key(uid, facts["Id"])
@@ -71,27 +74,76 @@ class Owners:
                 group.forbid_stop("only root may stop a system unit (use become)")
         return self.groups[key]
 
-    def process(self, server: Server, owner: Owner) -> Group:
+    def process(self, server: Server, line: Line) -> Group:
+        """A hand-started one, together with the others that its launcher has started."""
+        if why := self._why_not_to_end(server, line):
+            raise Failure("blocked", why)
+        if why := self._why_not(server, line, in_unit=False):
+            raise Failure("blocked", why, allow=hints.launcher((line.managers or [line.top])[-1]))
+        by_hand = (group for group in self.groups.values() if group.kind == "process")
+        group = next((one for one in by_hand if one.lines and one.lines[0].top == line.top), None) or self.alone(server)
+        group.add_line(line, self.tree.family(line.top))
+        return group
+
+    def alone(self, server: Server) -> Group:
         key = "process:{}:{}:{}".format(*processes.identify(server.pid) or ("", server.pid, 0))
         label = f"{server.kind or process_name(server.pid)} (pid {server.pid})"
         group = self.groups[key] = Group("process", key, label, PROCESS)
-        group.forbid_stop(self._why_not_to_end(server, owner))
         return group
 
-    def _why_not_to_end(self, server: Server, owner: Owner) -> str | None:
-        uid, above = processes.uid(server.pid), [parent.pid for parent in processes.ancestors(server.pid)]
-        launcher = next((process_name(pid) for pid in above if process_name(pid) not in _WRAPPERS), "")
+    def _why_not(self, server: Server, line: Line, *, in_unit: bool) -> str | None:
+        return launchers.why_not(self.tree, line, self.servers | server.pids, self._is_asked_for, in_unit=in_unit)
+
+    def _is_asked_for(self, pid: int) -> bool:
+        names = {f"pid:{pid}", f"uid:{processes.uid(pid)}", *process_names(pid)}
+        if any(entry.field == "port" for entry in self.asked):
+            names |= {f"port:{port}" for port in ports_of({pid})}
+        return any(entry.matches(names) for entry in self.asked)
+
+    def _around(self, line: Line) -> Owner:
+        """The unit that the topmost is in. tmux and podman move processes out of theirs, into scopes."""
+        owner = owner_of(line.door.pid if line.door and _is_multiplexer(line.door.pid) else line.top)
+        has_moved = owner.kind == "process" and line.top in self.tree.clients and line.door and line.door.pid == 1
+        if has_moved and "INVOCATION_ID" in (processes.environment(line.top) or ()) and systemd.booted():
+            services = unit_graph.show(Manager(), ["*.service"])
+            return next((Owner("system_unit", f["Id"]) for f in services if f["MainPID"] == str(line.top)), owner)
+        return owner
+
+    def _as_run_by(self, facts: dict[str, str], line: Line) -> Line | None:
+        """The line up to the unit's main process. None if the unit's start would not run it."""
+        main_pid, table = int(facts["MainPID"] or 0), self.tree.table
+        top, main = table.get(line.top), table.get(main_pid)
+        if top is None or (main is None and not unit_graph.running(facts)):
+            return None
+        if line.door and _is_multiplexer(line.door.pid):  # it ends with its only window, and the unit with it
+            windows = [one for one in table.values() if one.ppid == line.door.pid and not one.exited]
+            starts_it = launchers.MULTIPLEXERS.search(facts["ExecStart"]) and facts["Transient"] != "yes"
+            return line if starts_it and len(windows) == 1 else None
+        if top.terminal and (main_pid not in line.pids or facts["Transient"] == "yes"):
+            return None
+        if main_pid in line.pids:
+            return line
+        if launchers.HOSTS.search(facts["Id"]) or untouchable(owner_of(line.top).uid, [facts["Id"]]):
+            return None
+        if launchers.from_ci(line.top):
+            return None
+        if main is None:  # a unit that starts a daemon and exits
+            return line
+        # It was left in the unit by a launcher that has ended, or it has put itself in the background.
+        is_related = top.session == main.session or ports_of({main_pid})
+        if not is_related or launchers.HOSTS.search(process_name(main_pid)):
+            return None
+        return Line((*line.pids, main_pid), None)
+
+    def _why_not_to_end(self, server: Server, line: Line) -> str | None:
+        uid, owner = processes.uid(line.top), owner_of(line.top)
         if owner.kind in ("kubernetes", "slurm"):
             return f"{owner.kind.title()} manages it"
-        if os.geteuid() not in (0, uid):
+        if os.geteuid() not in (0, uid) and owner.uid != os.geteuid():
             return f"it is {processes.user_name(uid or 0)}'s process, and we are not root"
         if server.pid in (1, os.getpid(), *(parent.pid for parent in processes.ancestors(os.getpid()))):
             return "this task runs inside it"
-        if _SUPERVISORS.fullmatch(launcher):
-            return f"{launcher} would start it again (name that, or its unit, in servers)"
-        if above and _loops(above[0]):
-            return f"a shell loop would start it again (name pid {above[0]} in servers)"
-        if not server.kind and self._is_vital(owner, server.pid):
+        if (not server.kind or line.launchers) and self._is_vital(owner, line.top):
             return f"it is {owner.name}, which the host needs"
         return None
 
@@ -115,39 +167,8 @@ def untouchable(uid: int | None, units: list[str]) -> str | None:
     return None
 
 
-def is_shell(pid: int) -> bool:
-    return process_name(pid).lstrip("-") in _SHELLS
-
-
-def _loops(pid: int) -> bool:
-    """Whether it is a shell whose script runs something for ever."""
-    if not is_shell(pid):
-        return False
-    words = processes.argv(pid)[1:]
-    # bash keeps its script open as 255, and dash as 10.
-    scripts = [path for path in (f"/proc/{pid}/fd/255", f"/proc/{pid}/fd/10") if os.path.isfile(path)]
-    words += [files.read_text(path) or "" for path in scripts if os.path.getsize(path) < 1 << 20]
-    return any(re.search(r"\bwhile\s+(true|:|sleep \w+)\s*[;\n]", text) for text in words)
-
-
-def _runs(facts: dict[str, str], pid: int) -> bool:
-    main_pid = int(facts["MainPID"] or 0)
-    process, main = processes.stat(pid), processes.stat(main_pid)
-    if process is None or (process.terminal and (pid != main_pid or facts["Transient"] == "yes")):
-        return False
-    if pid == main_pid:
-        return True
-    if _LAUNCHERS.search(facts["Id"]) or not _CI_MARKS.isdisjoint(processes.environment(pid) or ()):
-        return False
-    if untouchable(owner_of(pid).uid, [facts["Id"]]):
-        return False
-    if main is None:  # a unit that starts a daemon and exits
-        return unit_graph.running(facts)
-    between = [parent.pid for parent in processes.ancestors(pid) if parent.start_ticks >= main.start_ticks]
-    others = [name for name in map(process_name, {*between, main_pid}) if name not in _WRAPPERS]
-    if process.session != main.session or any(map(_LAUNCHERS.search, others)):
-        return False
-    return not others or process.started - main.started < _START_UP_SECONDS
+def _is_multiplexer(pid: int) -> bool:
+    return any(launchers.MULTIPLEXERS.fullmatch(name.partition(":")[2]) for name in process_names(pid))
 
 
 def _unit_key(uid: int | None, unit: str) -> str:

@@ -26,6 +26,7 @@ class Facts(NamedTuple):
     short: Mapping[str, int]  # of the need, on each device that lacks some
     unloaded_earlier: Collection[str] = ()  # the keys of the targets that an earlier call or another lease unloaded
     done: Mapping[str, Done] = {}  # by key
+    attainable: bool = True  # the need is no more than the devices have
 
 
 class Verdict(NamedTuple):
@@ -37,7 +38,7 @@ class Verdict(NamedTuple):
 class Move(NamedTuple):
     target: Target
     way: Way
-    apart: frozenset[str] = frozenset()  # the dependants of its unit that have steps of their own
+    apart: frozenset[str] = frozenset()  # the dependants and side-cars that have steps of their own
 
 
 class Plan(NamedTuple):
@@ -60,14 +61,16 @@ def plan(facts: Facts, settings: Settings) -> Plan:
             optional.append(offer)
     lacking = {key: size - sum(offer.frees[key] for offer in certain) for key, size in facts.short.items()}
     more = cheapest.choose(optional, lacking)
-    if more is None:
-        return Plan(verdicts, None)
+    if more is None:  # then, one at a time, those whose memory shows only once they are stopped
+        more = [offer for offer in optional if by_key[offer.name].blind][:1]
+        if not facts.attainable or not any(by_key[offer.name].blind for offer in (*certain, *more)):
+            return Plan(verdicts, None)
     moves = [Move(by_key[offer.name], ways[offer.name]) for offer in cheapest.in_order([*certain, *more])]
     return Plan(verdicts, _with_dependants(moves, facts))
 
 
 def in_the_way(target: Target, settings: Settings, device_ids: list[str]) -> bool:
-    if target.bytes_on(device_ids):
+    if target.bytes_on(device_ids) or target.blind:
         return True
     holds_nothing_seen = not target.memory
     if target.named and not settings.need and holds_nothing_seen and (target.memory_unknown or not target.recognised):
@@ -85,7 +88,10 @@ def preferred(target: Target, method: str) -> Way | None:
 
 def dependants(target: Target, everyone: Sequence[Target]) -> list[Target]:
     """The other targets that would go down with it."""
-    return among_units(target.unit_stop["units"], target, everyone) if target.unit_stop else []
+    if target.unit_stop:
+        return among_units(target.unit_stop["units"], target, everyone)
+    sidecars = [sidecar["id"] for sidecar in target.sidecars]
+    return [other for other in everyone if other.kind == "container" and other.owner.name in sidecars]
 
 
 def among_units(units: Collection[str], target: Target, everyone: Sequence[Target]) -> list[Target]:
@@ -148,9 +154,9 @@ def _with_dependants(moves: list[Move], facts: Facts) -> list[Move]:
         apart = set()
         for other in dependants(move.target, facts.targets) if move.way == "stop" else []:
             if is_stopped(other, facts):
-                apart.add(other.unit["Id"])
+                apart.add(other.owner.name or "")
             elif not other.no_stop:
-                apart.add(other.unit["Id"])
+                apart.add(other.owner.name or "")
                 earlier = found.get(other.key, Move(other, "stop"))
                 found[other.key] = earlier._replace(way="stop")
         found[move.target.key] = move._replace(apart=frozenset(apart))

@@ -10,6 +10,7 @@ from ..._record.step_types import PauseStep
 from ..._system.errors import Failure
 from ..._system.quantities import GIB, show_size
 from ..._system.text import listed
+from . import hints
 from .plan import Verdict
 from .target import Target
 
@@ -19,6 +20,10 @@ def entry(step: PauseStep, device_ids: list[str], already: bool) -> dict[str, An
     companions = []
     if step["kind"] == "unit":
         companions = [name for name in (*step["triggers"], *step["units"]) if name != step["unit"]]
+    elif step["kind"] == "container":
+        companions = [f"container {sidecar['name']}" for sidecar in step.get("sidecars", ())]
+    elif step["kind"] == "process" and "launcher" in step:
+        companions = [step["launcher"]["name"]]
     return {
         **step["view"],
         "kind": step["kind"],
@@ -37,9 +42,12 @@ def left_entry(target: Target, verdict: Verdict, device_ids: list[str]) -> dict[
 
 
 def _why_left(target: Target, verdict: Verdict, device_ids: list[str]) -> str:
+    if verdict.why and target.no_stop and not verdict.way and not target.commands and not target.excluded:
+        item = target.allow or hints.commands(target)
+        return f"{verdict.why}. To allow a stop, {hints.sentence(item)}" if item else verdict.why
     if why := target.excluded or verdict.why:
         return why
-    if target.bytes_on(device_ids):
+    if target.bytes_on(device_ids) or target.blind:
         return "enough is free without it"
     if target.memory_unknown:
         return "how much it holds is unknown, which is no reason to stop it"
@@ -64,7 +72,10 @@ def paused_line(item: dict[str, Any], step: PauseStep, check_mode: bool) -> str:
         by = f" by the lease {item['shared_with']}; the last lease to end restores it" if item["shared_with"] else ""
         return f"{name} is {item['how']} already{by}."
     amount = f"{'would free' if check_mode else 'freed'} {show_size(item['held_bytes'])}"
-    amount = "held nothing yet" if item["held_bytes"] == 0 else amount
+    if not item["held_bytes"] and step["kind"] == "command" and not item["server"]:
+        amount = "frees an unknown amount" if check_mode else "freed nothing that could be measured"
+    elif item["held_bytes"] == 0:
+        amount = "held nothing yet"
     line = f"{'Would pause' if check_mode else 'Paused'} {name}: {item['how']}, which {amount}.{models}"
     if item["busy"] and check_mode:
         line += " It is answering a request, which would finish first."
@@ -72,6 +83,10 @@ def paused_line(item: dict[str, Any], step: PauseStep, check_mode: bool) -> str:
         why = f"It is not stopped, since {step['no_stop']}. " if step["no_stop"] else ""
         line += f" {why}A client can load a model again; the keeper then unloads it again."
     return line
+
+
+def unknown_server(item: str) -> str:
+    return f"it listens, but is no server that we know. To pause it, {hints.sentence(item)}"
 
 
 def left_line(item: dict[str, Any]) -> str:
@@ -90,10 +105,19 @@ def room_line(devices: list[Device], room: dict[str, int], need: dict[str, int],
 
 
 def too_little(
-    seen: Snapshot, need: dict[str, int], most: dict[str, int], counted: set[int], whys: dict[int, str], outcome: str
+    seen: Snapshot,
+    need: dict[str, int],
+    most: dict[str, int],
+    counted: set[int],
+    whys: dict[int, str],
+    items: dict[int, str],
+    outcome: str,
 ) -> Failure:
-    """`most` is what can be had on each device, with the memory of the `counted` processes."""
-    lines = []
+    """`most` is what can be had on each device, with the memory of the `counted` processes.
+
+    `whys` and `items` are by pid: why a server was left, and the item of `servers` that would pause another holder.
+    """
+    lines, whys = [], {**{pid: unknown_server(item) for pid, item in items.items()}, **whys}
     for device in seen.devices:
         if most[device.id] >= need[device.id]:
             continue

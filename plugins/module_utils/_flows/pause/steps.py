@@ -7,11 +7,13 @@ import copy
 import os
 import time
 from collections.abc import Sequence
+from typing import cast
 
 from ..._probe.model import Device
-from ..._record.step_types import ModelsStep, PauseFields, PauseStep, StopStep, WatchStep
+from ..._record.step_types import ModelsStep, PauseFields, PauseStep, StopFields, StopStep, WatchStep
 from ..._servers.model import ServerMemo, StoredIdentity
 from ..._system import clock, processes
+from . import commands
 from .arguments import Settings
 from .plan import Move
 from .target import Server, Target
@@ -32,15 +34,24 @@ class Steps:
 
     def stop(self, move: Move, memos: list[ServerMemo]) -> StopStep:
         target = move.target
-        fields = self._fields(target, memos)
-        ended: list[StoredIdentity] = [who for server in target.servers for who in server.identities]
+        if target.commands and not memos:
+            memos = [commands.memo(target.commands)]
+        ended: list[StoredIdentity] = [*(who for server in target.servers for who in server.identities), *target.others]
+        fields = cast(StopFields, {**self._fields(target, memos), "processes": ended})
+        if target.launcher:
+            fields["launcher"] = target.launcher
+        if target.kind != "container" and any(server.home for server in target.servers):
+            fields["homes"] = [server.home for server in target.servers]
+        step_id = os.urandom(6).hex()
+        if target.command_stop:
+            return {"kind": "command", **fields, **target.command_stop, "id": step_id, "stayed_up": False}
         if target.unit_stop:
             units = [name for name in target.unit_stop["units"] if name not in move.apart]
-            return {"kind": "unit", **fields, **copy.deepcopy(target.unit_stop), "units": units, "processes": ended}
+            return {"kind": "unit", **fields, **copy.deepcopy(target.unit_stop), "units": units}
         if target.process_stop:
-            step_id = os.urandom(6).hex()
-            return {"kind": "process", **fields, **target.process_stop, "id": step_id, "processes": ended, "twins": []}
-        return {"kind": "container", **fields, "processes": ended}
+            return {"kind": "process", **fields, **target.process_stop, "id": step_id, "twins": []}
+        sidecars = [sidecar for sidecar in target.sidecars if sidecar["id"] not in move.apart]
+        return {"kind": "container", **fields, "sidecars": sidecars}
 
     def unload(self, target: Target, number: int, memo: ServerMemo) -> ModelsStep:
         """For one of the target's servers. The first one's step stands for all of the target's memory."""
@@ -51,6 +62,7 @@ class Steps:
             **self._fields(target, [memo]),  # type: ignore[typeddict-item]  # mypy misses the optional returned_at
             "key": f"models:{target.key}:{server.kind}:{host}:{port}",
             "how": server.api.UNLOADING,
+            "container": server.home,
             "held_bytes": dict(memory),
             "held_before": dict(memory),
             "server_uid": processes.uid(server.pid),
@@ -114,6 +126,9 @@ def _take_from(old: PauseStep, step: StopStep) -> None:
         step["triggers"] = list(dict.fromkeys([*old["triggers"], *step["triggers"]]))
         step["units"] = list(dict.fromkeys([*old["units"], *step["units"]]))
         step["transient"] = {**old["transient"], **step["transient"]}
+    if old["kind"] == "container" and step["kind"] == "container":  # its side-cars are still down
+        sidecars = {one["name"]: one for one in (*old.get("sidecars", ()), *step.get("sidecars", ()))}
+        step["sidecars"] = list(sidecars.values())
     for memo in step["servers"]:
         for earlier in old["servers"]:
             if (memo["kind"], memo["place"]) == (earlier["kind"], earlier["place"]) and earlier["answered"]:

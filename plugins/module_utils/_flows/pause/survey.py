@@ -13,53 +13,68 @@ from ..._record.marker import marker_of
 from ..._servers import reach, recognise
 from ..._system import processes
 from ..._system.errors import bad_argument
-from . import containers, named
+from . import commands, launchers, named
 from .arguments import AUTO, Entry, Settings
-from .group import Group, server_at
+from .group import Group, identities, server_at
 from .measure import measure_all
 from .names import process_name, process_names, unit_names
 from .owners import Owners
 from .placing import place
 from .target import OWN_WORK, Server, Target
-
-Table = dict[int, processes.Stat]
+from .tree import Tree
 
 
 def find(settings: Settings, seen: Snapshot, paused_names: list[list[str]], warnings: list[str]) -> list[Target]:
     """`paused_names` are those of what is paused already, which `servers` may name though it is not there."""
-    table, owners = processes.table(), Owners()
-    asked = [entry for entry in settings.servers if entry.value != AUTO]
-    servers = _recognised(table)
+    tree, asked = Tree(), [entry for entry in settings.servers if entry.value != AUTO]
+    scripted = [entry for entry in asked if entry.stop]
+    for entry in scripted:
+        commands.check(entry)
+    servers = _recognised(tree)
+    owners = Owners(tree, [entry for entry in asked if not entry.stop], {pid for one in servers for pid in one.pids})
     # Units come first: a server in a unit that was named belongs to that unit.
     are_units = [entry for entry in asked if named.add_unit(owners, entry, seen)]
     for server in servers:
         place(owners, server)
     if settings.exclusive:
         named.add_dormant(owners)
+    unseen = []
     for entry in asked:
         known = [*(_names(group, entry) for group in owners.groups.values()), *paused_names]
-        if entry.value in recognise.KINDS or any(map(entry.matches, known)):
+        is_paused = entry.stop and any(commands.name(entry) in names for names in paused_names)
+        if entry.value in recognise.KINDS or is_paused or any(map(entry.matches, known)):
             continue
-        if not named.add_other(owners, entry, table) and entry not in are_units:
+        if named.add_other(owners, entry) or entry in are_units:
+            continue
+        if entry.stop and named.may_run_unseen(entry):
+            unseen.append(entry)
+        else:
             warnings.append(_no_match(entry))
     for group in owners.groups.values():
-        named.complete(group, table)
-    return measure_all([_target(group, settings, seen.devices) for group in owners.groups.values()], seen)
+        named.complete(group, tree)
+    targets = [_target(group, owners, settings, seen.devices) for group in owners.groups.values()]
+    for entry in scripted:
+        targets = _with_commands(targets, entry, settings, entry in unseen)
+    return measure_all(targets, seen)
 
 
-def _recognised(table: Table) -> list[Server]:
-    """The outermost servers: llama-swap, not the llama-server that it runs."""
-    kinds = {pid: kind for pid in table if (kind := recognise.kind_of(pid))}
-    families = {pid: _family(pid, table) for pid in kinds}
+def _recognised(tree: Tree) -> list[Server]:
+    """The outermost servers: llama-swap, not the llama-server that it runs, in a container or not."""
+    kinds = {pid: kind for pid in tree.table if (kind := recognise.kind_of(pid))}
+    families = {pid: tree.family(pid) for pid in kinds}
     workers = {member for pid, family in families.items() for member in family if member != pid}
     return [server_at(pid, kind, families[pid]) for pid, kind in kinds.items() if pid not in workers]
 
 
-def _family(pid: int, table: Table) -> set[int]:
-    family = processes.descendants([pid], table)
-    if any(table[member].name in ("docker", "podman") for member in family):
-        family |= containers.started_by(family)
-    return family
+def _with_commands(targets: list[Target], entry: Entry, settings: Settings, unseen: bool) -> list[Target]:
+    """Those that the item matches become one, since one command stops them all."""
+    found = [target for target in targets if target.servers and not target.commands and entry.matches(target.names)]
+    if not found and not unseen:
+        return targets
+    covering = commands.covering(entry, found, entry.value if entry.field == "name" else f"{entry.field} {entry.value}")
+    if any(protected.matches(covering.names) for protected in settings.protect):
+        covering = covering._replace(excluded="it is protected")
+    return [*(target for target in targets if target not in found), covering]
 
 
 def _no_match(entry: Entry) -> str:
@@ -70,12 +85,15 @@ def _no_match(entry: Entry) -> str:
     return f"servers: no {what} here matches {entry.value!r}."
 
 
-def _target(group: Group, settings: Settings, devices: list[Device]) -> Target:
+def _target(group: Group, owners: Owners, settings: Settings, devices: list[Device]) -> Target:
     entries = [entry for entry in settings.servers if entry.matches(_names(group, entry))]
     excluded = _why_excluded(group, settings, bool(entries))
     reloading = [server for server in group.servers if server.api.reloads()]
     could_use = any(_can_reach(server, device) for server in reloading for device in devices)
     uid = processes.uid(group.servers[0].pid) if group.servers else group.owner.uid
+    in_servers = {pid for server in group.servers for pid in server.pids}
+    line = group.lines[0] if group.lines else None
+    door = line.door if line and line.door and launchers.is_shell(line.door.pid) else None
     return Target(
         group.kind,
         group.key,
@@ -84,12 +102,17 @@ def _target(group: Group, settings: Settings, devices: list[Device]) -> Target:
         user=None if uid is None else processes.user_name(uid),
         servers=tuple(server._replace(entry=_entry_for(server, group, entries)) for server in group.servers),
         pids=frozenset(group.pids),
+        others=identities(group.pids - in_servers),
+        top=line.top if line else None,
+        launcher=launchers.memo(owners.tree, group.lines, in_servers),
+        shell=door.identity() if door else None,
         unit=group.unit,
         container=group.container,
         names=frozenset(group.names),
         named=any(entry.value not in recognise.KINDS for entry in entries),
         excluded=excluded,
         no_stop=group.no_stop,
+        allow=group.allow,
         reloads=bool(reloading),
         could_use=could_use or not group.servers,  # with none, its socket would start one
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..._probe.model import Owner
-from ..._record.step_types import ContainerRef, ProcessStop, ServerView, UnitStop
+from ..._record.step_types import CommandStop, ContainerRef, LauncherMemo, ProcessStop, ServerView, UnitStop
 from ..._servers.api import Api
 from ..._servers.model import ServerMemo
 from ..._system.processes import Identity
@@ -23,6 +23,7 @@ class Server(NamedTuple):
     identities: tuple[Identity, ...]  # taken at once: by the time of a signal, a pid may be another process's
     api: Api
     container: dict[str, Any] | None = None  # what inspect says of the one it runs in
+    home: ContainerRef | None = None  # and what a step keeps of that
     entry: Entry | None = None  # the item of `servers` that has its key or health URL
 
 
@@ -36,19 +37,25 @@ class Answer(NamedTuple):
 
 
 class Target(NamedTuple):
-    kind: str  # of the step that stops it: unit, container or process
+    kind: str  # of the step that stops it: unit, container, process or command
     key: str
     label: str
     owner: Owner
     user: str | None = None
     servers: tuple[Server, ...] = ()
     pids: frozenset[int] = frozenset()
+    others: tuple[Identity, ...] = ()  # its processes that are no server's: launchers, and what else those started
+    top: int | None = None  # the process whose start gives all of them back
+    launcher: LauncherMemo | None = None
+    shell: Identity | None = None  # at whose prompt `top` was typed
+    commands: Entry | None = None  # the item of `servers` that has its `stop` and `start`
     unit: Mapping[str, str] = {}  # what systemd says
     container: ContainerRef | None = None
     names: frozenset[str] = frozenset()  # what `servers` and `protect` can call it
     named: bool = False  # in `servers`, and not just by its kind
     excluded: str | None = None  # why it must be left alone
     no_stop: str | None = None  # why it cannot be stopped
+    allow: str | None = None  # the item of `servers` that would change that, if we know better than commands
     reloads: bool = False  # a client's request can make it take memory
     could_use: bool = False  # and that could be on the chosen devices
     memory: Mapping[str, int] = {}  # by device, chosen or not
@@ -59,6 +66,8 @@ class Target(NamedTuple):
     no_unload: str | None = None
     unit_stop: UnitStop | None = None
     process_stop: ProcessStop | None = None
+    command_stop: CommandStop | None = None
+    sidecars: tuple[ContainerRef, ...] = ()
 
     def bytes_on(self, device_ids: Iterable[str]) -> int:
         return sum(self.memory.get(device_id, 0) for device_id in device_ids)
@@ -66,6 +75,11 @@ class Target(NamedTuple):
     @property
     def recognised(self) -> list[Server]:
         return [server for server in self.servers if server.kind]
+
+    @property
+    def blind(self) -> bool:
+        """Only its own commands can free it, and only measuring afterwards tells how much that frees."""
+        return self.kind == "command" and not self.memory and not self.recognised
 
     @property
     def busy(self) -> bool:
