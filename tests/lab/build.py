@@ -111,7 +111,7 @@ def _models(folder):
 def root():
     _step("debian", [PACKAGES], _debian)
     built = str((CACHE / "stamps" / "debian").stat().st_mtime_ns)
-    for name in ("provision", "images"):
+    for name in ("provision", "images", "box"):
         script = HERE / "scripts" / name
         _step(name, [built, script], lambda folder, script=script: _in_root(script, folder))
 

@@ -17,11 +17,22 @@ from .plays import module_play
 
 # Gives a command what a login would, without the cost of one.
 AS_USER = """
-export USER=$0 LOGNAME=$0 HOME=$1 LANG=C.UTF-8 PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
+export USER=$0 LOGNAME=$0 HOME=$1 SHELL=/bin/bash LANG=C.UTF-8 PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
 run=/run/user/$(id -u)
 [ ! -d $run ] || export XDG_RUNTIME_DIR=$run DBUS_SESSION_BUS_ADDRESS=unix:path=$run/bus
 umask 022; cd; exec bash -c "$2"
 """
+BOX = "localhost/box:latest"
+OPEN_NODES = "chmod -R a+rwX /dev/kfd /dev/dri"
+# How each tool creates a container, and how it runs a command there.
+BOXES = {
+    "toolbox": ("toolbox create --image {image} {name}", "toolbox run --container {name}"),
+    "distrobox": (
+        # The lab's cgroup may have no controllers to limit with.
+        "distrobox create --yes --no-entry --additional-flags --pids-limit=0 --image {image} --name {name}",
+        "distrobox enter {name} --",
+    ),
+}
 
 
 class Result(NamedTuple):
@@ -165,6 +176,19 @@ class Host(Machine):
         changes = ["--change", "ENV PATH=/usr/local/bin:/usr/bin", "--change", 'CMD ["/bin/sh"]']
         self.run([engine, "import", *changes, f"/opt/lab/images/{name}.tar", f"localhost/{name}"], user)
         return f"localhost/{name}"
+
+    def box(self, tool, name, user="alice"):
+        """Create and initialise a container of `toolbox` or `distrobox`. Returns what runs a command in it."""
+        if not self.ok(["podman", "image", "exists", BOX], user):
+            changes = ["ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin", "LABEL com.github.containers.toolbox=true"]
+            self.run(["podman", "import", *(f"--change={one}" for one in changes), "/opt/lab/box/box.tar", BOX], user)
+        if tool == "toolbox":
+            # It drops the user's groups, so its users open AMD's nodes to all, also for later boots.
+            self.write("/etc/systemd/system/lab-setup.service.d/open.conf", f"[Service]\nExecStartPost=-{OPEN_NODES}\n")
+            self.run(OPEN_NODES, check=False)
+        create, enter = (line.format(name=name, image=BOX) for line in BOXES[tool])
+        self.run(f"{create} && {enter} true", user)
+        return enter
 
     def cut_ssh(self):
         """Kill every SSH connection, and refuse new ones."""

@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """LLM servers in lab hosts, and llm_pause against them."""
 
+import io
 import json
+import zipfile
 
 from . import wait_until
 
 GIB = 1 << 30
 SERVERS = "/opt/lab/servers"
 TINY = "/opt/lab/models/tiny.gguf"
+WHEEL = "/opt/wheels/vllm-0-py3-none-any.whl"
 PRELOAD = "LD_PRELOAD=/opt/lab/sim-build/libsimgpu-preload.so"
 
 
@@ -19,6 +22,37 @@ def llama(port, memory="0=30G", model=f"-m {TINY}", context=512):
 def standin(command, memory="0=30G", **env):
     settings = " ".join(f"{name}={value}" for name, value in {"SIMGPU_MEMORY": memory, **env}.items())
     return f"env {settings} {command if command.startswith('python3') else f'{SERVERS}/{command}'}"
+
+
+def boxed(host, tool, port, memory="0=30G", name="llama", user="alice"):
+    """Make a box of `toolbox` or `distrobox`. Returns the command line that runs the real llama-server in it."""
+    return f"{host.box(tool, name, user)} {llama(port, memory)}"
+
+
+def _wheel():
+    """A package whose command `vllm` is the stand-in."""
+    info = "vllm-0.dist-info"
+    files = {
+        "vllm.py": f"import sys\ndef main():\n    sys.path.append('{SERVERS}')\n"
+        f"    exec(open('{SERVERS}/vllm').read(), {{'__name__': '__main__', '__file__': '{SERVERS}/vllm'}})\n",
+        f"{info}/METADATA": "Metadata-Version: 2.1\nName: vllm\nVersion: 0\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": "[console_scripts]\nvllm = vllm:main\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in (*files, f"{info}/RECORD"))
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as wheel:
+        for name, text in files.items():
+            wheel.writestr(name, text)
+    return data.getvalue()
+
+
+def uv_vllm(host, arguments, memory="0=30G", **env):
+    """The command line of `vllm ARGUMENTS` under the real uv, in an environment that uv deletes when it exits."""
+    if not host.exists(WHEEL):
+        host.write(WHEEL, _wheel())
+    settings = " ".join(f"{name}={value}" for name, value in {"SIMGPU_MEMORY": memory, **env}.items())
+    return f"env {settings} uv run --offline --no-project --with {WHEEL} vllm {arguments}"
 
 
 def listening(host, *ports):

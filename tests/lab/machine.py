@@ -78,6 +78,8 @@ class Machine:
             "/etc/hosts": self.lab.folder / "etc-hosts",
             "/opt/lab/models": CACHE / "models",
             "/opt/lab/images": CACHE / "images",
+            "/opt/lab/box": CACHE / "box",
+            "/opt/lab/llm": CACHE / "llm",
             "/opt/lab/sim": HERE / "sim",
             "/opt/lab/sim-build": self.spec["sim_build"],
             "/opt/lab/servers": HERE / "servers",
