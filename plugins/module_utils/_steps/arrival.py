@@ -70,9 +70,11 @@ def _by_home(step: StopStep) -> list[tuple[ContainerRef | None, list[ServerMemo]
 
 
 def _await_ports(lease: Lease, step: StopStep, launcher: LauncherMemo, look: Look, deadline: float) -> None:
+    containers = [_Home(home, memos) for home, memos in _by_home(step) if home]
+
     def silent() -> set[int]:
         serving.require_owed(lease, step)
-        return set(launcher["ports"]) - ports_of(look().pids)
+        return set(launcher["ports"]) - ports_of(look().pids.union(*(home.members() for home in containers)))
 
     if launcher["ports"] and not clock.wait_for(lambda: not silent(), deadline - clock.now(), slowest=0.25):
         waited, ports = show_duration(step["health_timeout"]), listed(sorted(silent()))
@@ -97,12 +99,15 @@ class _Home:
         self.facts: inside.Inspected | None = None
         self.asked = 0.0
 
-    def look(self, outer: Look) -> ServiceProcesses:
-        outer()
+    def members(self) -> set[int]:
         is_up = self.facts is not None and processes.stat(self.facts["State"]["Pid"]) is not None
         if not is_up and clock.now() > self.asked + _ASK_ENGINE_EVERY:
             self.facts, self.asked = inside.successor(self.known), clock.now()
-        pids = inside.members(self.facts)
+        return inside.members(self.facts)
+
+    def look(self, outer: Look) -> ServiceProcesses:
+        outer()
+        pids = self.members()
         if self.known.get("entered") and all(memo["kind"] for memo in self.memos):  # it can have others like them
             found = [api.pid for memo in self.memos for api in serving.find(memo, pids)]
             pids = processes.descendants(found, processes.table())

@@ -46,6 +46,8 @@ def read(pid: int) -> ProcessLaunch:
     is_podman = os.path.basename(program) == "podman"  # it enters its own user namespace by itself
     if not (same_users or is_podman) or not sockets.in_our_network(pid):
         raise _cannot("it runs in a sandbox")
+    if "APPIMAGE" in environment and program.startswith(environment.get("APPDIR") or "\0"):
+        raise _cannot("it runs from an AppImage's folder, which goes when it does")
     if not _same(f"/proc/{pid}/cwd", folder):
         raise _cannot(f"its folder, {folder.removesuffix(_DELETED)}, is gone")
     path, words, notes = _command(pid, argv, program, folder, environment)

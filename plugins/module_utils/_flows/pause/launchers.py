@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..._probe.owners import owner_of
@@ -118,14 +118,15 @@ def why_not(
     return None
 
 
-def memo(tree: Tree, lines: Iterable[Line], servers: set[int]) -> LauncherMemo | None:
+def memo(tree: Tree, lines: Sequence[Line], servers: set[int]) -> LauncherMemo | None:
     launched = [line for line in lines if line.launchers]
     if not launched:
         return None
     managers = [pid for line in launched for pid in line.managers]
     beside = tree.family(*(line.top for line in launched)) - servers
+    places = {None, *(_container(line.pids[0]) for line in lines)}  # the restore looks nowhere else
     # An engine's helpers publish ports, and a port that the kernel chose will be another next time.
-    ports = ports_of({pid for pid in beside if not _is_plumbing(tree, pid)})
+    ports = ports_of({pid for pid in beside if _container(pid) in places and not _is_plumbing(tree, pid)})
     lowest = int((files.read_text("/proc/sys/net/ipv4/ip_local_port_range") or "32768").split()[0])
     name = process_name(managers[0] if managers else launched[0].top)
     return {"name": name, "ports": sorted(port for port in ports if port < lowest), "on_request": bool(managers)}
@@ -138,6 +139,9 @@ def _is_door(parent: Stat, child: Stat) -> bool:
     if any(names.fullmatch(word) for names in (_DOORS, MULTIPLEXERS, PLACEHOLDERS) for word in (name, parent.name)):
         return True
     if _container(parent.pid) != _container(child.pid):
+        return True
+    theirs, ours = (files.read_text(f"/proc/{one.pid}/cgroup") or "" for one in (parent, child))
+    if theirs != ours and re.search(r"/app-[^/]*\.scope", ours):  # a desktop has handed it on
         return True
     return child.session == child.pid and child.terminal not in (0, parent.terminal) and name not in _CHANGE_USER
 
