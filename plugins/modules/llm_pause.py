@@ -13,6 +13,8 @@ description:
   - Finds llama-swap, llama-server, Ollama, vLLM, SGLang, ComfyUI, LM Studio, TGI and koboldcpp with no configuration,
     and takes the gentlest steps that free O(need). These are an unload or sleep through the server's API, then stopping
     a unit or container, then ending a process that was started by hand.
+  - A server is stopped through the program that launched it, together with whatever would go down with it. If any of
+    that could not be brought back, it is left.
   - Each step is recorded on the host before it is taken. When the lease ends, the servers return with the same models,
     also if the controller has gone.
   - If the need cannot be met, nothing is stopped. If it is still not met after the steps, they are undone.
@@ -44,6 +46,9 @@ options:
       - An item is a kind of server, a unit, a container, a process name or a pid. It need not be an LLM server.
       - Or it is a mapping with one of C(name), C(kind), C(unit), C(container), C(process), C(pid) and C(port);
         and optionally C(user), whose it is; C(key), its API key; and C(health_url), which answers when it is healthy.
+      - A mapping can also have C(stop) and C(start), the commands that pause and restore it, for anything that this
+        module cannot work out. Each is text for C(sh), or a list of words.
+        A C(name) that matches nothing is then a label.
       - A key is kept out of results, logs and command lines.
     type: raw
   protect:
@@ -98,6 +103,12 @@ EXAMPLES = r"""
       - {kind: llama-swap, key: "{{ vault_llama_swap_key }}"}
       - {unit: whisper.service, health_url: "http://localhost:9000/health"}
 
+- name: Pause a server that supervisord runs
+  gpulease.core.llm_pause:
+    need: 48GiB
+    servers:
+      - {port: 8000, stop: supervisorctl stop vllm, start: supervisorctl start vllm}
+
 - name: Bring them back
   gpulease.core.llm_pause:
     state: restored
@@ -115,10 +126,17 @@ paused:
     pid: {description: The server's process before the pause., type: int, sample: 2420}
     user: {description: Whose it is., type: str, sample: alice}
     held_bytes: {description: What it held on the devices; null if unknown., type: int, sample: 32212254720}
-    kind: {description: "The step, V(unit), V(container), V(process) or V(models).", type: str, sample: unit}
+    kind:
+      description: The step. V(unit), V(container), V(process), V(command) or V(models).
+      type: str
+      sample: unit
     how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str, sample: stopped}
     models: {description: The models that will be loaded again., type: list, elements: str, sample: [qwen3-32b]}
-    also_stopped: {description: The unit's triggers and dependants., type: list, elements: str, sample: [llm.socket]}
+    also_stopped:
+      description: What goes down and returns with it. A unit's triggers and dependants, side-cars, or a launcher.
+      type: list
+      elements: str
+      sample: [llm.socket]
     busy: {description: Whether it was answering a request., type: bool, sample: false}
     can_reload:
       description: Whether a client can load a model again. The keeper then unloads it.
@@ -137,7 +155,10 @@ left:
     pid: {description: The server's process., type: int, sample: 2420}
     user: {description: Whose it is., type: str, sample: alice}
     held_bytes: {description: What it holds on the devices; null if unknown., type: int, sample: 32212254720}
-    why: {description: "Why it was left, for a person.", type: str, sample: it is not in servers}
+    why:
+      description: Why it was left, for a person; and the item of O(servers) that would allow a stop, if one would.
+      type: str
+      sample: it is not in servers
 restored:
   description: What came back. After a failure, what this call put back.
   returned: always
@@ -145,7 +166,10 @@ restored:
   elements: dict
   contains:
     name: {description: "The unit, container or process.", type: str, sample: llama-swap.service}
-    kind: {description: "The step, V(unit), V(container), V(process) or V(models).", type: str, sample: unit}
+    kind:
+      description: The step. V(unit), V(container), V(process), V(command) or V(models).
+      type: str
+      sample: unit
     how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str, sample: stopped}
     held_bytes: {description: The memory that it held before the pause., type: int, sample: 32212254720}
     downtime_seconds: {description: How long it was away. Null if it is not back., type: float, sample: 5431.8}

@@ -27,15 +27,16 @@ def test_a_container_is_stopped_unless_that_would_lose_it(fresh):
     host.run(f"podman exec -d shell {VLLM}", "alice")
     await_health(host, 8001, 8002, 8003, 8004)
     before = sorted(host.out("podman ps -q", "alice").split())
+    entered = host.out("podman top shell hpid args | awk '/vllm serve/ {print $1}'", "alice")
     result = pause(host)
     assert {item["name"]: item["how"] for item in result["paused"]} == {
         "container sleepy": "put to sleep",
         "container plain": "stopped",
+        f"vllm (pid {entered})": "stopped",
     }
     assert "--rm" in whys(result)["container fleeting"]
-    assert "by exec" in whys(result)["container shell"]
-    assert held(host) == 20
-    assert [item["healthy"] for item in restore(host)] == [True, True]
+    assert held(host) == 10
+    assert [item["healthy"] for item in restore(host)] == [True] * 3
     assert (held(host), sorted(host.out("podman ps -q", "alice").split())) == (40, before)
     assert pause(host, user="root", servers=[{"container": "plain", "user": "alice"}])["changed"]
     assert restore(host, user="root")[0]["healthy"]
