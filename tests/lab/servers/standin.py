@@ -32,6 +32,12 @@ def option(*names, default=None):
     return default
 
 
+def version(newest):
+    """The release that it acts as: its text, and its first two numbers."""
+    text = os.environ.get("STANDIN_VERSION", newest)
+    return text, tuple(map(int, text.split(".")[:2]))
+
+
 def route(method, path):
     """A path that ends in * is a prefix. The function returns a body, or a status and a body."""
 
@@ -102,16 +108,14 @@ class Request(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.json = json.loads(self.body or "{}")
         self.key = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        if log := os.environ.get("STANDIN_LOG"):
-            with open(log, "a") as file:
-                print(self.command, self.path, self.body.decode(), file=file)
+        _log(self.command, self.path, self.body.decode())
         if fault() == "hangs":
             time.sleep(3600)
         wrong = {"nonsense": ["<nonsense>", 7], "unhealthy": (503, "loading")}
         with suppress(ConnectionError):
             self._answer(wrong.get(fault()) or self.server.gate(self) or self._dispatch())
 
-    do_POST = do_GET
+    do_POST = do_PUT = do_GET
 
     def _dispatch(self):
         for method, path, function in ROUTES:
@@ -136,10 +140,16 @@ def serve(host, port, gate=lambda request: None, at_exit=lambda: None, at_start=
     """`gate` can answer in place of the route, as a check of the key does. A socket from systemd is used if given."""
     if fault() == "dies":
         sys.exit("cannot load the model")
+    while fault() == "loading":
+        time.sleep(0.01)
     inherited = os.environ.get("LISTEN_PID") == str(os.getpid())
     server = ThreadingHTTPServer((host, int(port)), Request, bind_and_activate=False)
     if inherited:
         server.socket = socket.socket(fileno=3)
+    elif host.startswith("/"):
+        server.socket = socket.socket(socket.AF_UNIX)
+        server.socket.bind(host)
+        server.socket.listen(64)
     else:
         server.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         server.socket.bind((host, int(port)))
@@ -156,6 +166,29 @@ def serve(host, port, gate=lambda request: None, at_exit=lambda: None, at_start=
     threading.Thread(target=at_start, daemon=True).start()
     print(f"listening on {host}:{server.socket.getsockname()[1]}", flush=True)
     server.serve_forever()
+
+
+def open_zeromq(family, address):
+    """A socket between a server's own processes. It greets whoever connects, and speaks no HTTP."""
+    listener = socket.socket(family)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.bind(address)
+    listener.listen()
+
+    def greet():
+        while True:
+            with listener.accept()[0] as peer, suppress(OSError):
+                peer.sendall(b"\xff\0\0\0\0\0\0\0\x01\x7f")
+                peer.recv(4096)
+                _log("ZEROMQ", "was sent something else")
+
+    threading.Thread(target=greet, daemon=True).start()
+
+
+def _log(*words):
+    if log := os.environ.get("STANDIN_LOG"):
+        with open(log, "a") as file:
+            print(*words, file=file)
 
 
 def _be_a_worker(title):
