@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from .._system.masking import Masker
 from .._system.quantities import show_size
-from .._system.text import MASK, SHORTEST_SECRET, printable
+from .._system.text import printable
 
 # The log and the one before it, `<log>.1`, each hold this much.
 FILE_BYTES = 32 << 20
@@ -21,23 +22,14 @@ TAIL_LINES = 20
 class Writer:
     def __init__(self, path: str, secrets: Iterable[str] = ()) -> None:
         self._path = path
-        self._secrets = sorted((os.fsencode(s) for s in secrets if len(s) >= SHORTEST_SECRET), key=len, reverse=True)
-        self._held_back = b""
+        self._masker = Masker(secrets)
         self._open()
 
     def write(self, data: bytes) -> None:
-        data = self._held_back + data
-        for secret in self._secrets:
-            data = data.replace(secret, MASK.encode())
-        # A secret may arrive in two pieces.
-        partial = (n for secret in self._secrets for n in range(1, len(secret)) if data.endswith(secret[:n]))
-        keep = len(data) - max(partial, default=0)
-        self._held_back = data[keep:]
-        self._append(data[:keep])
+        self._append(self._masker.feed(data))
 
     def close(self) -> None:
-        self._append(self._held_back)
-        self._held_back = b""
+        self._append(self._masker.feed(b"", is_last=True))
 
     def _open(self) -> None:
         self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

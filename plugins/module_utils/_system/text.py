@@ -10,13 +10,13 @@ MASK = "********"
 # Masking anything shorter would blank ordinary words and numbers, and hide nothing.
 SHORTEST_SECRET = 4
 
-_ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
+ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][0-~]|\x1b[78=>]"
 _CONTROLS = "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def printable(text: str, limit: int = 500) -> str:
     """One line with no terminal escapes, control characters or undecodable bytes."""
-    clean = re.sub(_CONTROLS, "?", re.sub(_ESCAPES, "", text[: limit * 8]))
+    clean = re.sub(_CONTROLS, "?", re.sub(ESCAPES, "", text[: limit * 8]))
     return clean if len(clean) <= limit else clean[: limit - 3] + "..."
 
 
