@@ -192,3 +192,45 @@ def test_a_unix_socket_is_reached_and_a_look_wakes_no_sleeper(fresh):
     assert len(pause(host, protect={"port": 8081})["paused"]) == 1
     assert [item["healthy"] for item in restore(host)] == [True]
     assert host.http("localhost:8081/props").json()["is_sleeping"]
+
+
+def test_an_unloaded_ollama_that_is_late_after_a_reboot_is_awaited_and_a_deleted_model_is_named(fresh):
+    host = fresh("nvidia-1")
+    start_ollama(host, "root")
+    assert host.http(f"{OLLAMA}/api/generate", {"model": "tiny", "keep_alive": -1})
+    assert host.http(f"{OLLAMA}/api/embed", {"model": "embed", "keep_alive": -1})
+    (entry,) = pause(host, need="70G")["paused"]
+    deleted, kept = entry["models"]
+    host.run(f"ollama rm {deleted}", "alice")
+    # It is late by more than a server gets that nothing is about to start.
+    late = "[Service]\nExecStartPre=sleep 9\n[Install]\nWantedBy=multi-user.target\n"
+    host.run("cat >>/etc/systemd/system/ollama.service", stdin=late)
+    host.systemctl("enable ollama")
+    host.reboot(power_cut=True)
+    receipt = call(host, "gpu_lease", state="released")["receipt"]
+    assert [(item["healthy"], item["models"]) for item in receipt["paused"]] == [(True, [kept])]
+    assert list(loaded(host)) == [kept]
+    assert any(f"The model {deleted} of ollama.service is not back" in warning for warning in receipt["warnings"])
+
+    pause(host, need="70G", health_timeout="1s")
+    host.systemctl("stop ollama")
+    result = call(host, "gpu_lease", state="released")
+    assert (result["reason"], "It ended during the lease" in result["msg"]) == ("restore_failed", True)
+
+
+def test_llama_cpp_python_finishes_its_streamed_answer_and_returns(fresh):
+    host = fresh("nvidia-1")
+    server = f"/opt/lab/llama-cpp-python/bin/python -m llama_cpp.server --model {TINY} --n_ctx 2048 --n_threads 1"
+    host.write("site/sitecustomize.py", "import simgpu\nmemory = simgpu.take('0=30G')\n", "alice")
+    host.spawn(f"env PYTHONPATH=/home/alice/site:/opt/lab/sim {server} --port 8001", "alice")
+    await_health(host, 8001, path="/v1/models")
+    body = {"prompt": "hi", "max_tokens": 600, "temperature": 0, "stream": True}
+    client = host.spawn(["curl", "-sN", "localhost:8001/v1/completions", "--json", json.dumps(body)], "alice")
+    wait_until(lambda: "data:" in client.output())
+    result = pause(host)
+    assert (hows(result), warnings(result), held(host)) == ({"llama-cpp-python": "stopped"}, "", 0)
+    wait_until(lambda: not client.alive())
+    assert '"finish_reason":"length"' in client.output().replace(" ", "")
+    assert [item["healthy"] for item in restore(host)] == [True]
+    assert host.http("localhost:8001/v1/completions", {"prompt": "hi", "max_tokens": 1})
+    assert held(host) == 30

@@ -11,12 +11,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._system import clock, files, http, processes
-from .._system.text import listed
 from .model import Model
 from .sockets import Listener
 
 # For a question. Loading and unloading are given their own time.
 ASK_TIMEOUT = 5.0
+_LOAD_ROUNDS = 3
+NOT_KEPT = "did not load it, or did not keep it"
+
+# For each model's name: None if it is loaded, or else why not, completing 'the server ...'.
+Outcome = dict[str, "str | None"]
 
 
 class ServerError(Exception):
@@ -52,7 +56,10 @@ class Api:
     UNLOADING = "unloaded"  # for people
     UNLOAD_WAITS = False  # unloading lets running requests finish
     LOADS_IN_CHILDREN = False
+    LOADS_ANYWAY = False  # a model that a client has loaded first may have other settings
     ASK_ONLY_WITH_CLIENTS = False  # whether it is busy
+    FORWARDS = False  # it passes requests on to servers that it runs, and does not count them all
+    QUEUES = False  # its work goes on with no client connected
 
     def __init__(self, pid: int, key: str | None = None) -> None:
         self.pid = pid
@@ -79,6 +86,10 @@ class Api:
     def expected_port(self) -> int | None:
         match = re.search(r"(?:^|:)([0-9]{1,5})/?$", self.setting(*self.PORT_FROM) or "")
         return int(match[1]) if match else self.PORT
+
+    def unix_socket(self) -> str | None:
+        """The one that it was told to serve on. Any other is for its own processes."""
+        return None
 
     def key(self) -> str | None:
         return self.given_key or (self.setting(*self.KEY_FROM) if self.ours else None)
@@ -115,6 +126,25 @@ class Api:
         """What is loaded; None if a start loads everything that it ever has."""
         return None
 
+    def ready(self) -> list[str]:
+        """The models that have finished loading."""
+        return self.names()
+
+    def queued(self) -> int:
+        """How many jobs it has accepted that only its memory holds."""
+        return 0
+
+    def back_end_ports(self) -> list[int]:
+        return []
+
+    def settings(self) -> dict[str, Any]:
+        """What was chosen through its API, and a restart forgets."""
+        return {}
+
+    def unload_danger(self) -> str | None:
+        """Why it must not be unloaded, though it can be."""
+        return None
+
     # Acts.
 
     def unload(self, models: list[Model], unified: bool, timeout: float) -> None:
@@ -123,21 +153,34 @@ class Api:
     def load(self, model: Model, timeout: float) -> None:
         raise ServerError("has no call to load a model")
 
-    def resume(self, models: list[Model], unified: bool, timeout: float) -> None:
-        """Undo `unload`, in the same process."""
-        self.reload(models, timeout)
+    def apply(self, settings: dict[str, Any], just_started: bool) -> None:
+        """Put `settings` back. Unless it has just started, what its owner has chosen since stays."""
 
-    def reload(self, models: list[Model], timeout: float) -> None:
-        """Have these loaded. Loading one can evict another, so the whole list is compared."""
+    def resume(self, models: list[Model], unified: bool, timeout: float) -> Outcome:
+        """Undo `unload`, in the same process."""
+        return self.reload(models, timeout)
+
+    def reload(self, models: list[Model], timeout: float) -> Outcome:
+        """Load each by itself. One can evict another, so the whole list is compared after each round."""
         deadline = clock.now() + timeout
-        for attempts_left in (2, 1, 0):
-            loaded = self.names()
-            missing = [model for model in models if model["name"] not in loaded]
-            if not missing:
-                return
-            for model in missing if attempts_left else ():
-                self.load(model, max(ASK_TIMEOUT, deadline - clock.now()))
-        raise ServerError(f"does not keep {listed(model['name'] for model in missing)} loaded")
+        failed: dict[str, str] = {}
+        for number in range(_LOAD_ROUNDS):
+            ready = [] if self.LOADS_ANYWAY and number == 0 else self.ready()
+            # A failure gets a second try, but not the last round: even a load that fails can evict.
+            retry = number == 1 and clock.now() < deadline
+            due = [model for model in models if model["name"] not in ready and (retry or model["name"] not in failed)]
+            if not due:
+                break
+            for model in due:
+                # One that hangs must not take the others' time.
+                share = timeout / len(models) if number == 0 else 0
+                try:
+                    self.load(model, max(ASK_TIMEOUT, share, deadline - clock.now()))
+                    failed.pop(model["name"], None)
+                except ServerError as error:
+                    failed[model["name"]] = str(error)
+        ready = self.ready()
+        return {name: None if name in ready else failed.get(name, NOT_KEPT) for name in all_back(models)}
 
     # For adapters.
 
@@ -190,6 +233,16 @@ def rows(value: Any) -> list[Any]:
     if value is not None and not isinstance(value, list):
         raise TypeError
     return value or []
+
+
+def release(version: object) -> tuple[int, int]:
+    """The first two numbers of a version; zeros if it has none."""
+    match = re.match(r"v?(\d{1,6})\.(\d{1,6})", str(version))
+    return (int(match[1]), int(match[2])) if match else (0, 0)
+
+
+def all_back(models: list[Model]) -> Outcome:
+    return {model["name"]: None for model in models}
 
 
 def named(name: object) -> Model:

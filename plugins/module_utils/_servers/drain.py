@@ -4,9 +4,10 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 
 from .._system import clock, files, processes
-from . import sockets
+from . import reach, recognise, sockets
 from .api import Api, ServerError, checked_answers
 
 # A server that does not count its requests is idle once it has used no processor for this long.
@@ -21,7 +22,8 @@ class Traffic:
     def __init__(self, api: Api, ask: bool = True) -> None:
         self.api = api
         self.error: ServerError | None = None
-        self._ask = ask
+        self._may_ask = self._ask = ask
+        self._behind: dict[int, Traffic] = {}
 
     def connected(self) -> bool:
         return self.api.listener is not None and sockets.has_clients(self.api.pid, self.api.listener)
@@ -33,20 +35,21 @@ class Traffic:
         if said is False and self.connected():
             time.sleep(_UNCOUNTED_SECONDS)
             said = self._said()
-        if said is not None:
-            return said
-        if not self.connected():
-            return False
-        family = processes.descendants([self.api.pid], processes.table())
-        before = _work(family)[0]
-
-        clock.wait_for(lambda: not self.connected() or _work(family)[0] > before + 1, _QUIET_SECONDS, slowest=0.01)
-        ticks, running = _work(family)
-        return (ticks > before + 1 or running > 0) and self.connected()
+        if said or (self.api.FORWARDS and self._busy_behind()):
+            return True
+        return said is None and self._working()
 
     def drain(self, timeout: float) -> bool:
         """False if requests were still in flight at the end."""
-        return clock.wait_for(lambda: not self.busy(), timeout, slowest=0.02)
+        return clock.wait_for(lambda: not self.busy(), timeout, slowest=0.2 if self.api.FORWARDS else 0.02)
+
+    def queued(self) -> int:
+        """The jobs that a stop would lose, also in the servers that it runs."""
+        count = 0
+        for api in (self.api, *(behind.api for behind in self._back_ends())):
+            with suppress(ServerError), checked_answers():
+                count += api.queued()
+        return count
 
     def _said(self) -> bool | None:
         said = None
@@ -58,6 +61,48 @@ class Traffic:
                 self.error = error
             self._ask = said is not None
         return said
+
+    def _working(self) -> bool:
+        def wanted() -> bool:
+            return self.api.QUEUES or self.connected()
+
+        if not wanted():
+            return False
+        family = processes.descendants([self.api.pid], processes.table())
+        before = _work(family)[0]
+        clock.wait_for(lambda: not wanted() or _work(family)[0] > before + 1, _QUIET_SECONDS, slowest=0.01)
+        ticks, running = _work(family)
+        return (ticks > before + 1 or running > 0) and wanted()
+
+    def _busy_behind(self) -> bool:
+        """Its back ends are asked. Of one that does not say, the connections to it and its processor time tell."""
+        back_ends = self._back_ends()
+        if any(behind.busy() for behind in back_ends):
+            return True
+        if not self.connected():
+            return False
+        ports: set[int] = set()
+        with suppress(ServerError), checked_answers():
+            ports.update(self.api.back_end_ports() if self._may_ask and not self.error else ())
+        ports -= {behind.api.listener.port for behind in back_ends if behind.api.listener and behind._ask}
+        if not ports:
+            return False
+        return (sockets.in_our_network(self.api.pid) and sockets.is_answering(ports)) or self._working()
+
+    def _back_ends(self) -> list[Traffic]:
+        """The recognised servers that it runs now."""
+        if not self.api.FORWARDS:
+            return []
+        table = processes.table()
+        known, self._behind = self._behind, {}
+        for pid in processes.descendants([self.api.pid], table) - {self.api.pid}:
+            if pid in known and known[pid].api.listener:
+                self._behind[pid] = known[pid]
+            elif kind := recognise.kind_of(pid):
+                self._behind[pid] = Traffic(
+                    reach.connect(reach.adapter(kind, pid), processes.descendants([pid], table))
+                )
+        return list(self._behind.values())
 
 
 def _work(family: set[int]) -> tuple[int, int]:

@@ -28,6 +28,10 @@ class Adapter(Api):
         preset = any(word.startswith("--") and word.endswith("-default") for word in self.argv)
         self.router = self.LOADS_IN_CHILDREN = not (preset or self.setting(*_MODEL_FROM))
 
+    def unix_socket(self) -> str | None:
+        host = self.setting(*self.HOST_FROM) or ""
+        return host if host.endswith(".sock") else None
+
     def key(self) -> str | None:
         if self.given_key or not self.ours:
             return self.given_key
@@ -54,6 +58,9 @@ class Adapter(Api):
             return None
         return [named(name) for name, state in self._states().items() if state in ("loading", "loaded", "sleeping")]
 
+    def ready(self) -> list[str]:
+        return [name for name, state in self._states().items() if state in ("loaded", "sleeping")]
+
     def unload(self, models: list[Model], unified: bool, timeout: float) -> None:
         for model in models:  # 400: it is not running
             self.send("POST", f"{self.prefix}/models/unload", {"model": model["name"]}, timeout=timeout, also=[400])
@@ -61,22 +68,13 @@ class Adapter(Api):
 
     def load(self, model: Model, timeout: float) -> None:
         self.send("POST", f"{self.prefix}/models/load", {"model": model["name"]}, timeout=timeout, also=[400])
-        self._await_loading([model], timeout)
-
-    def reload(self, models: list[Model], timeout: float) -> None:
-        self._await_loading(models, timeout)
-        super().reload(models, timeout)
-
-    def _await_loading(self, models: list[Model], timeout: float) -> None:
-        def settled() -> bool:
-            states = self._states()
-            return all(states.get(model["name"]) != "loading" for model in models)
-
-        if not clock.wait_for(settled, timeout):
+        if not clock.wait_for(lambda: self._states().get(model["name"]) != "loading", timeout):
             raise ServerError(f"was still loading after {timeout:.0f}s")
 
     def _states(self) -> dict[str, str]:
         return {row["id"]: row["status"]["value"] for row in rows(self.get(f"{self.prefix}/models")["data"])}
 
     def _processing(self, query: str) -> bool:
-        return any(slot["is_processing"] for slot in rows(self.get(f"{self.prefix}/slots{query}")))
+        slots = rows(self.get(f"{self.prefix}/slots{query}"))
+        # Old builds, and forks made from them, have a state that is 0 when idle.
+        return any(slot["is_processing" if "is_processing" in slot else "state"] for slot in slots)

@@ -5,6 +5,8 @@ from __future__ import annotations
 
 import json
 import re
+from typing import Any
+from urllib.parse import urlsplit
 
 from .api import Api, ServerError, named, quoted, rows
 from .model import Model
@@ -16,6 +18,7 @@ class Adapter(Api):
     KEY_FROM = ()
     TLS_FROM = ("--tls-cert-file", "-tls-cert-file")
     LOADS_IN_CHILDREN = True
+    FORWARDS = True  # it counts nothing under /comfyui, and under /upstream only the usual routes
 
     def expected_port(self) -> int | None:
         tls_default = self.setting(*self.TLS_FROM) and not self.setting(*self.PORT_FROM)
@@ -39,7 +42,17 @@ class Adapter(Api):
         return bool(data.get("requests") or data.get("total"))
 
     def models(self) -> list[Model]:
-        return [named(row["model"]) for row in rows(self.get("/running")["running"]) if row["state"] != "stopping"]
+        return [named(row["model"]) for row in self._running() if row["state"] != "stopping"]
+
+    def ready(self) -> list[str]:
+        return [row["model"] for row in self._running() if row["state"] == "ready"]
+
+    def back_end_ports(self) -> list[int]:
+        return [port for row in self._running() if (port := urlsplit(row.get("proxy") or "").port)]
+
+    def settings(self) -> dict[str, Any]:
+        known = self._profiles()
+        return {"profile": known["active"]} if known.get("profiles") else {}
 
     def unload(self, models: list[Model], unified: bool, timeout: float) -> None:
         for model in models:
@@ -50,15 +63,28 @@ class Adapter(Api):
         self.await_gone(models, timeout)
 
     def load(self, model: Model, timeout: float) -> None:
-        # The status is the model's own, and not every one has a page there.
-        self.send("GET", f"/upstream/{quoted(model['name'])}/", timeout=timeout, also=[*range(300, 400), 404, 415])
+        if self._pins().get(model["name"], model["name"]) != model["name"]:
+            raise ServerError("has a profile that gives this name to another model")
+        # The status is the model's own: it may have no page there, or want a key of its own.
+        self.send("GET", f"/upstream/{quoted(model['name'])}/", timeout=timeout, also=range(300, 500))
 
-    def reload(self, models: list[Model], timeout: float) -> None:
-        super().reload(models, timeout)
-        wanted = {model["name"] for model in models}
-        for row in rows(self.get("/running")["running"]):
-            if row["state"] != "ready" and row["model"] in wanted:  # a preload or a client got there first
-                self.load(named(row["model"]), timeout)
+    def apply(self, settings: dict[str, Any], just_started: bool) -> None:
+        wanted, active = settings.get("profile"), self._profiles().get("active")
+        if wanted == active or (active and not just_started):
+            return
+        if self.send("PUT", "/api/profiles/active", {"name": wanted}, also=[404]).status == 404:
+            raise ServerError(f"no longer has the profile {wanted}", 404)
+
+    def _running(self) -> list[Any]:
+        return rows(self.get("/running")["running"])
+
+    def _profiles(self) -> dict[str, Any]:
+        answer = self.send("GET", "/api/profiles", also=[404])  # an older release has none
+        return {} if answer.status == 404 else dict(json.loads(answer.body))
+
+    def _pins(self) -> dict[str, Any]:
+        known = self._profiles()
+        return next((row["pins"] or {} for row in rows(known.get("profiles")) if row["id"] == known["active"]), {})
 
 
 def _in_flight(stream: bytes) -> bytes | None:

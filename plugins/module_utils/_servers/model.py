@@ -9,6 +9,10 @@ def _is_identity(value: Sequence[Any]) -> bool:
     return [type(part) for part in value] == [str, int, int]
 
 
+def _is_socket(value: Sequence[Any]) -> bool:
+    return [type(part) for part in value] in ([str, int], [str, type(None)])
+
+
 # What JSON makes of a processes.Identity.
 StoredIdentity = Annotated[Sequence[Any], _is_identity]
 
@@ -26,7 +30,12 @@ class Model(_HowToLoad):
     name: str
 
 
-class ServerMemo(TypedDict):
+class _IfKnown(TypedDict, total=False):
+    listener: Annotated[Sequence[Any], _is_socket]  # the host and port where it was found; a path has no port
+    settings: dict[str, Any]  # what it keeps only in memory, besides its models
+
+
+class ServerMemo(_IfKnown):
     """A server as it was found. It can hold a key, so it stays in the record."""
 
     kind: Optional[str]

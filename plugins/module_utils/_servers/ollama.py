@@ -7,7 +7,7 @@ import re
 import time
 from datetime import datetime
 
-from .api import Api, named, rows
+from .api import NOT_KEPT, Api, Outcome, named, rows
 from .model import Model
 
 _CENTURY = 100 * 365 * 86400
@@ -20,6 +20,7 @@ class Adapter(Api):
     HEALTH = "/api/version"
     UNLOAD_WAITS = True
     LOADS_IN_CHILDREN = True
+    LOADS_ANYWAY = True
 
     def reloads(self) -> bool:
         return True
@@ -53,12 +54,11 @@ class Adapter(Api):
         if self.send("POST", "/api/generate", {**body, "stream": False}, timeout=timeout, also=[400]).status == 400:
             self.send("POST", "/api/embed", body, timeout=timeout)
 
-    def reload(self, models: list[Model], timeout: float) -> None:
-        # A client may have loaded one first, with the default context and lifetime. So each is loaded regardless.
-        for model in models:
-            self.load(model, timeout)
-        # One that had only seconds left may have expired again.
-        super().reload([model for model in models if not 0 < (model["keep_alive"] or 0) < 60], timeout)
+    def reload(self, models: list[Model], timeout: float) -> Outcome:
+        outcome = super().reload(models, timeout)
+        # One that had only seconds left may have expired again, which is no loss.
+        brief = {model["name"] for model in models if 0 < (model["keep_alive"] or 0) < 60}
+        return {name: why for name, why in outcome.items() if not (name in brief and why == NOT_KEPT)}
 
 
 def seconds_left(expires_at: str, now: float) -> int | None:

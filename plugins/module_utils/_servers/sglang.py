@@ -3,7 +3,9 @@
 
 from __future__ import annotations
 
-from .api import Api, ServerError, named
+import json
+
+from .api import Api, Outcome, ServerError, all_back, named, release
 from .model import Model
 
 
@@ -25,6 +27,12 @@ class Adapter(Api):
         if self.send("GET", "/model_info", also=[404]).status == 404:
             self.send("GET", "/get_model_info")
 
+    def unload_danger(self) -> str | None:
+        answer = self.send("GET", "/server_info", also=[404])
+        if answer.status != 404 and release(json.loads(answer.body).get("version")) >= (1, 0):
+            return None
+        return "it does not say that it is SGLang 1.0 or later, and an earlier one dies of a request while released"
+
     def busy(self) -> bool | None:
         try:
             return any(row["num_running_reqs"] + row["num_waiting_reqs"] for row in self.get("/v1/loads")["loads"])
@@ -40,11 +48,12 @@ class Adapter(Api):
     def unload(self, models: list[Model], unified: bool, timeout: float) -> None:
         self._occupation("release", unified, timeout)
 
-    def resume(self, models: list[Model], unified: bool, timeout: float) -> None:
+    def resume(self, models: list[Model], unified: bool, timeout: float) -> Outcome:
         self._occupation("resume", unified, timeout)
+        return all_back(models)
 
-    def reload(self, models: list[Model], timeout: float) -> None:
-        """A start loads the model."""
+    def reload(self, models: list[Model], timeout: float) -> Outcome:
+        return all_back(models)  # a start loads the model
 
     def _occupation(self, verb: str, unified: bool, timeout: float) -> None:
         body = {} if self.unloads_all(unified) else {"tags": ["kv_cache"]}

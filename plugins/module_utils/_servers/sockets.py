@@ -5,13 +5,19 @@ from __future__ import annotations
 
 import os
 import socket
+import struct
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from .._system import files
 
 _ESTABLISHED, _LISTENING = "01", "0A"
+# Of sock_diag(7).
+_NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST, _DIAG_INFO = 4, 20, 0x301, 2
+# An answer that has been silent for this long is over.
+_STREAM_GAP_MS = 1000
 
 
 class Listener(NamedTuple):
@@ -45,9 +51,54 @@ def has_clients(pid: int, listener: Listener) -> bool:
     if listener.port is None:
         return any(row[7] == listener.host and row[3] != "00010000" for row in _unix(pid))
     port = f":{listener.port:04X}"
-    return any(
-        row[3] == _ESTABLISHED and row[1].endswith(port) for row in _tcp(pid, "tcp6" if ":" in listener.host else "tcp")
-    )
+    # One that was told `localhost` listens on both, and a client may come by either.
+    return any(row[3] == _ESTABLISHED and row[1].endswith(port) for row in _tcp(pid, "tcp", "tcp6"))
+
+
+def is_answering(ports: Collection[int]) -> bool:
+    """Whether, in our network, a connection to one of these ports awaits an answer or is receiving one.
+
+    Being connected says nothing: a proxy keeps its connections. Which side spoke last does.
+    """
+    with suppress(OSError, struct.error):
+        for family in (socket.AF_INET, socket.AF_INET6) if ports else ():
+            for message in _diagnose(family):
+                is_to_them = int.from_bytes(message[6:8], "big") in ports
+                if is_to_them and (info := _attribute(message[72:], _DIAG_INFO)) and _is_in_use(info):
+                    return True
+    return False
+
+
+def _is_in_use(tcp_info: bytes) -> bool:
+    since_sent, since_received = struct.unpack_from("I4xI", tcp_info, 44)  # milliseconds
+    packets_in, packets_out = struct.unpack_from("II", tcp_info, 152)  # those with data
+    if not packets_in:
+        return bool(packets_out)
+    return bool(since_sent < since_received or since_received < _STREAM_GAP_MS)
+
+
+def _diagnose(family: int) -> Iterator[bytes]:
+    """An inet_diag_msg, with its tcp_info, for each established connection."""
+    query = struct.pack("BBBxI48x", family, socket.IPPROTO_TCP, 1 << _DIAG_INFO - 1, 1 << int(_ESTABLISHED))
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
+        kernel.settimeout(1)
+        kernel.send(struct.pack("IHH8x", 16 + len(query), _BY_FAMILY, _DUMP_REQUEST) + query)
+        while data := kernel.recv(1 << 16):
+            while data:
+                length, kind = struct.unpack_from("IH", data)
+                if kind != _BY_FAMILY:  # the end, or an error
+                    return
+                yield data[16:length]
+                data = data[length + 3 & ~3 :]
+
+
+def _attribute(data: bytes, wanted: int) -> bytes | None:
+    while data:
+        length, kind = struct.unpack_from("HH", data)
+        if kind == wanted:
+            return data[4:length]
+        data = data[max(4, length + 3 & ~3) :]
+    return None
 
 
 def network_of(pid: int) -> int | None:

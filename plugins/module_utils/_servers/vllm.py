@@ -3,8 +3,10 @@
 
 from __future__ import annotations
 
+import json
+
 from .._system import clock
-from .api import Api, ServerError, named
+from .api import Api, Outcome, ServerError, all_back, named, release
 from .model import Model
 
 
@@ -14,12 +16,21 @@ class Adapter(Api):
     TLS_FROM = ("--ssl-certfile",)
     UNLOADING = "put to sleep"
 
+    def unix_socket(self) -> str | None:
+        return self.setting("--uds")
+
     def cannot_unload(self, unified: bool) -> str | None:
         if unified:  # and the level that drops the weights does not bring all of them back
             return "its sleep would park the weights in system memory, which is the memory to be freed"
         if not self._can_sleep():
             return "it can sleep only when started with --enable-sleep-mode and VLLM_SERVER_DEV_MODE=1"
         return None
+
+    def unload_danger(self) -> str | None:
+        answer = self.send("GET", "/version", also=[404])
+        if answer.status != 404 and release(json.loads(answer.body)["version"]) >= (0, 17):
+            return None
+        return "it does not say that it is vLLM 0.17 or later, and an earlier one dies of a request while asleep"
 
     def busy(self) -> bool | None:
         count = self.gauges("vllm:num_requests_running", "vllm:num_requests_waiting")
@@ -35,14 +46,15 @@ class Adapter(Api):
     def unload(self, models: list[Model], unified: bool, timeout: float) -> None:
         self.send("POST", "/sleep?level=1&mode=wait", timeout=timeout)
 
-    def resume(self, models: list[Model], unified: bool, timeout: float) -> None:
+    def resume(self, models: list[Model], unified: bool, timeout: float) -> Outcome:
         if models and self._asleep():
             self.send("POST", "/wake_up", timeout=timeout)
             if not clock.wait_for(lambda: not self._asleep(), timeout):
                 raise ServerError("did not wake up")
+        return all_back(models)
 
-    def reload(self, models: list[Model], timeout: float) -> None:
-        """A start loads the model."""
+    def reload(self, models: list[Model], timeout: float) -> Outcome:
+        return all_back(models)  # a start loads the model
 
     def _can_sleep(self) -> bool:
         # Another user's environment is hidden. There the routes tell.

@@ -3,7 +3,9 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
+from functools import partial
 
 from .._record.lease import Lease
 from .._record.record_types import Return
@@ -14,10 +16,12 @@ from .._servers.drain import Traffic
 from .._servers.sockets import in_our_network
 from .._system import clock, processes
 from .._system.errors import Failure
-from . import container, serving
+from .._system.quantities import show_duration
+from . import comeback, container, serving
 
-# For a unit or an engine to bring back a server that has ended by itself.
-_RESTART_SECONDS = 15.0
+# For a shell loop or a supervisor, which do not say that they are about to start a server again.
+_UNANNOUNCED_SECONDS = 5.0
+_LOOK_EVERY = 0.5
 # The keeper holds the lock while it unloads.
 _TEND_SECONDS = 20.0
 
@@ -28,13 +32,13 @@ def locate(step: ModelsStep) -> tuple[Api | None, bool]:
     who = processes.Identity.load(memo["identity"]) if memo["identity"] else None
     inspected = container.current(step["container"]) if step["container"] else None
     if who and processes.alive(who):
-        return serving.connected(reach.adapter(memo["kind"], who.pid, memo["key"]), inspected), True
+        return serving.connected(reach.adapter(memo["kind"], who.pid, memo["key"]), inspected, memo), True
     if step["container"]:
         found = serving.find(memo, container.members(inspected))
     else:
         theirs = (pid for pid in processes.pids() if processes.uid(pid) == step["server_uid"])
         found = [api for api in serving.find(memo, theirs) if in_our_network(api.pid)]
-    return (serving.connected(found[0], inspected) if found else None), False
+    return (serving.connected(found[0], inspected, memo) if found else None), False
 
 
 def tend(lease: Lease, step: ModelsStep) -> None:
@@ -71,24 +75,44 @@ def finish_pause(lease: Lease, step: ModelsStep) -> None:
 
 def bring_back(lease: Lease, step: ModelsStep) -> Return:
     memo, began = step["servers"][0], clock.now()
-    api, same = locate(step)
-    if api is None and step["managed"]:
-        api = clock.wait_for(lambda: locate(step)[0], min(_RESTART_SECONDS, step["health_timeout"]), slowest=0.5)
-    if api is None:  # we did not stop it, so it is not ours to start
-        lease.note(f"{step['label']} ended during the lease, so its models were not loaded again.")
-        return {"healthy": False}
+    api, same = _await_server(lease, step)
+    if api is None:
+        return _bring_back_dead(lease, step)
     if not same:
         return serving.await_return(lease, step, lambda: _processes(step), began)
-    models = memo["models"] or []
-    try:
-        with checked_answers():
-            if step["state"] == "paused":
-                api.resume(models, step["unified"], step["health_timeout"])
-            if memo["answered"]:
-                serving.check_health(api, memo)
-    except ServerError as error:
-        raise Failure("restore_failed", f"Its models are not back: it {error}.") from None
-    return {"healthy": True, "models": [model["name"] for model in models]}
+    load = partial(api.resume, memo["models"] or [], step["unified"], step["health_timeout"])
+    # A step that is still `stopping` took nothing away. `load_models` asks for health, if it ever answered.
+    models = serving.load_models(lease, step, api, memo, load if step["state"] == "paused" else dict)
+    return {"healthy": memo["answered"] or None, "models": models}
+
+
+def _bring_back_dead(lease: Lease, step: ModelsStep) -> Return:
+    """It ended during the lease, and nothing is about to start it."""
+    raise Failure("restore_failed", "It ended during the lease. Start it, and its models are loaded again.")
+
+
+def _await_server(lease: Lease, step: ModelsStep) -> tuple[Api | None, bool]:
+    """As `locate`, after waiting for as long as something is about to start it."""
+    deadline = clock.now() + step["health_timeout"]
+    given_up = min(deadline, clock.now() + _UNANNOUNCED_SECONDS)
+    while True:
+        try:
+            api, same = locate(step)
+            if api:
+                return api, same
+            expected = comeback.is_expected(step, rebooted=not lease.same_boot)
+        except Failure:  # after a boot, its engine or its user's manager may be late too
+            if lease.same_boot or clock.now() >= deadline:
+                raise
+            expected = True
+        if expected and clock.now() >= deadline:
+            raise Failure("restore_failed", f"After {show_duration(step['health_timeout'])} it has not started.")
+        if expected:
+            given_up = clock.now() + _UNANNOUNCED_SECONDS
+        elif clock.now() >= min(given_up, deadline):
+            return None, False
+        serving.require_owed(lease, step)
+        time.sleep(_LOOK_EVERY)
 
 
 def _processes(step: ModelsStep) -> serving.ServiceProcesses:
