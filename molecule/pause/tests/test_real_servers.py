@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 from lab import wait_until
-from lab.llm import PRELOAD, TINY, await_health, call, held, hows, llama, pause, restore, warnings
+from lab.llm import PRELOAD, TINY, await_health, call, held, hows, leases, llama, pause, restore, warnings
 
 OLLAMA = "localhost:11434"
 # Streams an answer, knocks until the server has gone and is back, and streams another. It asks nothing while the server
@@ -206,8 +206,11 @@ def test_an_unloaded_ollama_that_is_late_after_a_reboot_is_awaited_and_a_deleted
     late = "[Service]\nExecStartPre=sleep 9\n[Install]\nWantedBy=multi-user.target\n"
     host.run("cat >>/etc/systemd/system/ollama.service", stdin=late)
     host.systemctl("enable ollama")
+    (record,) = leases(host)
     host.reboot(power_cut=True)
-    receipt = call(host, "gpu_lease", state="released")["receipt"]
+    wait_until(lambda: not host.exists(record) or host.ok(["grep", '"error"', record]))
+    assert not host.exists(record), "the keeper gave up on its first try"
+    receipt = json.loads(host.read(record.replace("record.json", "receipt.json")))
     assert [(item["healthy"], item["models"]) for item in receipt["paused"]] == [(True, [kept])]
     assert list(loaded(host)) == [kept]
     assert any(f"The model {deleted} of ollama.service is not back" in warning for warning in receipt["warnings"])
