@@ -233,3 +233,12 @@ def test_memory_that_only_the_driver_shows_is_freed_and_freed_again(host):
     wait_until((host.folder / "picture").exists)
     wait_until(lambda: host.held() == 0)
     assert restore(host)["restored"][0]["models"] == []  # the next job loads them
+
+
+def test_a_queue_that_a_stop_loses_is_named(host):
+    server = host.server("0=30G", 8188, COMFYUI)
+    for _job in range(3):
+        server.ask("/prompt", {"seconds": 3600})
+    wait_until(host.held)
+    (warning,) = host.call("pause", drain_timeout=1)["warnings"]
+    assert "lost its queue: 3 jobs had not finished" in warning

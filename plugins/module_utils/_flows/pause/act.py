@@ -13,7 +13,7 @@ from ..._record.step_types import PauseStep
 from ..._servers.api import ServerError, checked_answers
 from ..._steps import inside, kinds, process, relaunch, unit_graph
 from ..._system import clock, processes
-from ..._system.quantities import GIB, MIB, show_duration
+from ..._system.quantities import GIB, MIB
 from ..._system.systemd import Manager
 from .drain import Drain
 from .plan import Move
@@ -57,7 +57,7 @@ class Actor:
         for old in replaced:
             self.lease.drop(old)
         for drain in drains:
-            self._last_look(target, drain)
+            self._last_look(target, drain, stopping=True)
         kinds.STOPS[step["kind"]](step)
         self.lease.mark_paused(step)
 
@@ -71,7 +71,7 @@ class Actor:
             earlier = next((old for old in self.lease.pauses if old["key"] == new["key"]), None)
             if earlier is None:
                 self.write(new)
-            self._last_look(target, drain)
+            self._last_look(target, drain, stopping=False)
             try:
                 with checked_answers():
                     if models := drain.api.models():
@@ -138,10 +138,9 @@ class Actor:
         deadline = clock.now() + self.settings.drain_timeout
         return [Drain(server, answer, deadline) for server, answer in zip(target.servers, target.answers or ())]
 
-    def _last_look(self, target: Target, drain: Drain) -> None:
+    def _last_look(self, target: Target, drain: Drain, stopping: bool) -> None:
         if not drain.last(may_unload=self.settings.method != "stop", unified=self.steps.unified):
-            waited = show_duration(self.settings.drain_timeout)
-            warning = f"{target.label} was still answering after {waited}; that request was cut off."
+            warning = drain.warning(target.label, self.settings.drain_timeout, stopping)
             self.warnings.append(warning)
             self.lease.note(warning)
 

@@ -133,6 +133,8 @@ def _take_from(old: PauseStep, step: StopStep) -> None:
         for earlier in old["servers"]:
             if (memo["kind"], memo["place"]) == (earlier["kind"], earlier["place"]) and earlier["answered"]:
                 memo["models"], memo["answered"] = copy.deepcopy(earlier["models"]), True
+                if "settings" in earlier:
+                    memo["settings"] = dict(earlier["settings"])
     memory = old["held_before"] if old["kind"] == "models" else old["held_bytes"]
     if sum(memory.values()) > sum(step["held_bytes"].values()):
         step["held_bytes"] = dict(memory)
