@@ -10,7 +10,7 @@ module: llm_pause
 short_description: Free device memory by pausing LLM servers, and bring them back as they were
 version_added: 0.1.0
 description:
-  - Finds llama-swap, llama-server, Ollama, vLLM, SGLang, ComfyUI, LM Studio, TGI and koboldcpp with no configuration,
+  - Finds llama.cpp, llama-swap, Ollama, vLLM, SGLang, ComfyUI and the others of C(docs/servers.md) by itself,
     and takes the gentlest steps that free O(need). These are an unload or sleep through the server's API, then stopping
     a unit or container, then ending a process that was started by hand.
   - A server is stopped through the program that launched it, together with whatever would go down with it. If any of

@@ -2,12 +2,14 @@
 """What each kind of server needs in order to be drained, paused and brought back as it was."""
 
 import json
+import os
+import signal
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from flows.host import SERVERS, Server, kill, wait_until
+from flows.host import SERVERS, Server, kill, pids_with, wait_until
 
 SGLANG = "sglang serve --model-path m --enable-memory-saver --enable-weights-cpu-backup --admin-api-key boss"
 COMFYUI = f"python3 {SERVERS}/ComfyUI/main.py"
@@ -194,6 +196,33 @@ def test_a_managers_models_return_with_their_settings_but_a_deleted_one_is_not_d
     assert (row["model_name"], row["pinned"], row["recipe_options"]) == ("large", True, {"ctx_size": 999})
     assert result["restored"][0]["models"] == ["large"]
     assert "The model small of lemonade" in result["warnings"][0]
+
+
+def test_an_unloaded_server_that_died_is_started_again_with_its_models(host):
+    swap = start_swap(host, "sglang")
+    host.call("pause", method="unload")
+    kill(*swap.pids())
+    receipt = host.call("lease", state="released")["receipt"]
+    assert (receipt["paused"][0]["healthy"], running(swap), len(swap.pids())) == (True, ["sglang"], 1)
+    assert "ended during the lease, and is started again" in receipt["warnings"][0]
+
+
+def test_a_server_that_crashes_in_its_unload_stays_empty_until_the_release(host):
+    swap = start_swap(host, "sglang")
+    (proxy,), back_end = swap.pids(), pids_with("serve")
+    swap.fault("stops-late")
+    pause = host.start("pause", method="unload", devices=0, need="75G")
+    wait_until(lambda: "/unload" in swap.log.read_text())
+    os.kill(proxy, signal.SIGSTOP)
+    kill(*back_end)
+    wait_until(lambda: host.held() == 0)
+    kill(proxy)
+    swap.fault(None)
+    again = host.server("0=10G", 8080, "llama-swap --config swap.json --listen 127.0.0.1:8080")
+    result = pause.result()
+    assert (result["restored"], host.held(), running(again)) == ([], 0, [])
+    assert "Free: 79.2 GiB" in result["summary"]
+    assert host.call("lease", state="released")["receipt"]["paused"][0]["models"] == ["sglang"]
 
 
 def test_an_unloaded_server_that_died_is_not_said_to_run_and_gets_its_models_when_it_does(host):

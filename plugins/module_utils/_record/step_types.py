@@ -269,11 +269,12 @@ class CommandStep(StopFields, CommandStop):
     stayed_up: bool  # it still ran after its stop command, which may only unload it
 
 
-class _MayReload(TypedDict, total=False):
+class _ModelsExtras(TypedDict, total=False):
     returned_at: float
+    restart: Union[UnitStep, ContainerStep, ProcessStep, CommandStep]  # what would start it, if it dies meanwhile
 
 
-class ModelsStep(PauseFields, _MayReload):
+class ModelsStep(PauseFields, _ModelsExtras):
     kind: Literal["models"]
     held_before: dict[str, int]
     server_uid: Optional[int]

@@ -7,7 +7,7 @@ import re
 
 from .._record.step_types import ModelsStep
 from .._system.systemd import Manager
-from . import container
+from . import inside
 
 
 def is_expected(step: ModelsStep, rebooted: bool) -> bool:
@@ -18,7 +18,7 @@ def is_expected(step: ModelsStep, rebooted: bool) -> bool:
         # One that runs with no server in it yet has a script that is on its way there.
         under_way = facts.get("ActiveState") in ("activating", "deactivating") or facts.get("SubState") == "running"
         return under_way or facts.get("Job", "") not in ("", "0")
-    inspected = container.current(step["container"]) if step["container"] else None
+    inspected = inside.current(step["container"]) if step["container"] else None
     if inspected is None:
         return False
     policy = ((inspected.get("HostConfig") or {}).get("RestartPolicy") or {}).get("Name")

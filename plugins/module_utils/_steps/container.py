@@ -9,9 +9,7 @@ from .._record.step_types import ContainerRef, ContainerStep
 from .._system import clock, processes
 from .._system.errors import Failure
 from . import arrival, inside, remake, serving
-from .inside import Inspected, current, members
-
-__all__ = ["bring_back", "current", "finish_pause", "members", "stop"]
+from .inside import Inspected, current
 
 
 def stop(step: ContainerStep) -> None:

@@ -4,12 +4,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from .._record.lease import Lease
 from .._record.record_types import Return
-from .._record.step_types import ModelsStep
+from .._record.step_types import ModelsStep, StopStep
 from .._servers import reach
 from .._servers.api import Api, ServerError, checked_answers
 from .._servers.drain import Traffic
@@ -17,24 +19,30 @@ from .._servers.sockets import in_our_network
 from .._system import clock, processes
 from .._system.errors import Failure
 from .._system.quantities import show_duration
-from . import comeback, container, serving
+from . import comeback, command, container, inside, process, serving, unit
 
 # For a shell loop or a supervisor, which do not say that they are about to start a server again.
 _UNANNOUNCED_SECONDS = 5.0
 _LOOK_EVERY = 0.5
 # The keeper holds the lock while it unloads.
 _TEND_SECONDS = 20.0
+_STARTS: dict[str, Callable[[Lease, Any], Return]] = {
+    "unit": unit.bring_back,
+    "container": container.bring_back,
+    "process": process.bring_back,
+    "command": command.bring_back,
+}
 
 
 def locate(step: ModelsStep) -> tuple[Api | None, bool]:
     """The step's server as it runs now, and whether it is still the same process."""
     memo = step["servers"][0]
     who = processes.Identity.load(memo["identity"]) if memo["identity"] else None
-    inspected = container.current(step["container"]) if step["container"] else None
+    inspected = inside.current(step["container"]) if step["container"] else None
     if who and processes.alive(who):
         return serving.connected(reach.adapter(memo["kind"], who.pid, memo["key"]), inspected, memo), True
     if step["container"]:
-        found = serving.find(memo, container.members(inspected))
+        found = serving.find(memo, inside.members(inspected))
     else:
         theirs = (pid for pid in processes.pids() if processes.uid(pid) == step["server_uid"])
         found = [api for api in serving.find(memo, theirs) if in_our_network(api.pid)]
@@ -87,8 +95,20 @@ def bring_back(lease: Lease, step: ModelsStep) -> Return:
 
 
 def _bring_back_dead(lease: Lease, step: ModelsStep) -> Return:
-    """It ended during the lease, and nothing is about to start it."""
-    raise Failure("restore_failed", "It ended during the lease. Start it, and its models are loaded again.")
+    """It ended during the lease, and nothing is about to start it. So it is started as if we had stopped it."""
+    restart = step.get("restart")
+    if restart is None or step["no_stop"] or _launcher_lives(restart):
+        raise Failure("restore_failed", "It ended during the lease. Start it, and its models are loaded again.")
+    lease.note(f"{step['label']} ended during the lease, and is started again.")
+    return _STARTS[restart["kind"]](lease, {**restart, "servers": step["servers"], "stayed_up": False})
+
+
+def _launcher_lives(restart: StopStep) -> bool:
+    """Then a start of ours would make a second one."""
+    if restart["kind"] != "process" or "launcher" not in restart:
+        return False
+    alive = (who.pid for who in serving.identities(restart) if processes.alive(who))
+    return any(process.signature(pid) == restart["signature"] for pid in alive)
 
 
 def _await_server(lease: Lease, step: ModelsStep) -> tuple[Api | None, bool]:
@@ -119,4 +139,4 @@ def _processes(step: ModelsStep) -> serving.ServiceProcesses:
     api, _same = locate(step)
     if api is None:
         raise Failure("restore_failed", "It was started again during the lease, and has exited since.")
-    return serving.ServiceProcesses({api.pid}, container.current(step["container"]) if step["container"] else None)
+    return serving.ServiceProcesses({api.pid}, inside.current(step["container"]) if step["container"] else None)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._record.lease import Lease, load
+from .._record.lease import Lease, load, same_step
 from .._record.record_types import Return
 from .._record.step_types import PauseStep, StopStep
 from .._servers import reach, recognise, sockets
@@ -212,7 +212,9 @@ def _started_since(api: Api, moment: float) -> bool:
 def require_owed(lease: Lease, step: PauseStep) -> None:
     """We wait without the lock, so the step can be forgotten meanwhile."""
     current = load(lease.folder)
-    if current is None or current.find(step) is None:
+    pauses = current.pauses if current else []
+    restarts = [one["restart"] for one in pauses if one["kind"] == "models" and "restart" in one]
+    if not any(same_step(step, owed) for owed in (*pauses, *restarts)):
         raise Failure("restore_failed", "It was forgotten.")
 
 

@@ -32,7 +32,12 @@ def locate(tree: Tree, server: Server, owner: Owner) -> Server:
     if owner.engine == "podman" and owner.uid is None and os.geteuid():
         raise Failure("blocked", "it runs in one of root's containers (use become)")
     engine = Engine(owner.engine, owner.uid)
-    facts = inside.inspect(engine, owner.name or "")
+    try:
+        facts = inside.inspect(engine, owner.name or "")
+    except Failure as failure:
+        if "permission denied" in failure.msg:
+            raise Failure("blocked", f"it runs in a container, and this account may not use {engine.name}") from None
+        raise
     if facts is None:
         raise Failure("blocked", f"it runs in a container that {engine.name} does not know")
     home = inside.reference(engine, facts)

@@ -39,7 +39,7 @@ def examine(targets: list[Target], settings: Settings, devices: list[Device]) ->
 def _examined(target: Target, everyone: list[Target], settings: Settings, unified: bool) -> Target:
     answers = tuple(map(ask, target.servers))
     target = target._replace(answers=answers, no_unload=why_no_unload(target.servers, answers, unified))
-    if settings.method == "unload" or target.no_stop:
+    if target.no_stop:  # else even for an unload: a server that dies meanwhile is started again
         return target
     try:
         if target.commands:

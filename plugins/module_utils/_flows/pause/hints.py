@@ -8,6 +8,7 @@ import os
 import re
 
 from ..._probe.owners import owner_of
+from ..._servers.recognise import kind_of
 from ..._steps.arrival import ports_of
 from ..._system import processes
 from .launchers import is_shell
@@ -37,7 +38,8 @@ def commands(target: Target) -> str | None:
     """For a server that only its owner knows how to stop and start."""
     for server in target.servers:
         port = server.api.address.port if server.api.address else None
-        selector = f"port: {port}" if port else f"kind: {server.kind}" if server.kind else f"pid: {server.pid}"
+        is_unique = server.kind and sum(kind_of(pid) == server.kind for pid in processes.pids()) == 1
+        selector = f"port: {port}" if port else f"kind: {server.kind}" if is_unique else f"pid: {server.pid}"
         if name := server.api.environment.get("SUPERVISOR_PROCESS_NAME"):
             stop, start = (_scalar(f"supervisorctl {verb} {name}") for verb in ("stop", "start"))
             return f"{{{selector}, stop: {stop}, start: {start}}}" if re.fullmatch(r"[\w.-]+", name) else None

@@ -57,7 +57,7 @@ class Steps:
         """For one of the target's servers. The first one's step stands for all of the target's memory."""
         server, (host, port) = target.servers[number], memo["place"]
         memory = target.memory if number == 0 else {}
-        return {
+        step: ModelsStep = {
             "kind": "models",
             **self._fields(target, [memo]),  # type: ignore[typeddict-item]  # mypy misses the optional returned_at
             "key": f"models:{target.key}:{server.kind}:{host}:{port}",
@@ -70,6 +70,9 @@ class Steps:
             "reloads": server.api.reloads(),
             "no_stop": target.no_stop,
         }
+        if not target.no_stop and len(target.servers) == 1:
+            step["restart"] = self.stop(Move(target, "stop"), [memo])
+        return step
 
     def _fields(self, target: Target, memos: list[ServerMemo]) -> PauseFields:
         return {
