@@ -56,6 +56,28 @@ def test_a_script_is_stopped_with_its_server_and_is_what_returns(host, text):
     assert not (host.folder / "went-on").exists()
 
 
+@pytest.mark.parametrize("command", ["bash bin/start.sh", "bash -c 'cd bin; cd ../work; . ../bin/serve.sh'"])
+def test_a_launcher_that_changed_its_folder_is_run_again_from_where_it_began(host, command):
+    for name in ("bin", "work"):
+        (host.folder / name).mkdir()
+    (host.folder / "bin/serve.sh").write_text("vllm serve m --port 8000; true")
+    (host.folder / "bin/start.sh").write_text("cd work || exit; . ../bin/serve.sh")
+    host.spawn(command, PYTHONPATH=SIM, SIMGPU_MEMORY="0=30G")
+    wait_until(Server(8000, host.folder).healthy)
+    assert host.call("pause")["changed"]
+    result = host.call("pause", state="restored")
+    pid = result["restored"][0]["pid"]
+    assert (os.readlink(f"/proc/{pid}/cwd"), parent_of(pid) != 1) == (str(host.folder / "work"), True)
+
+
+def test_a_server_returns_by_itself_if_its_script_fails_the_second_time(host):
+    script(host, "set -e; mkdir once; vllm serve m --port 8000; true")
+    host.call("pause")
+    result = host.call("pause", state="restored")
+    assert (result["restored"][0]["healthy"], len(Server(8000, host.folder).pids())) == (True, 1)
+    assert "bash exited when it was run again" in " ".join(result["warnings"])
+
+
 def test_a_web_ui_and_a_second_server_from_the_same_script_return_with_it(host):
     ui = f"(sleep 0.5; exec {sys.executable} -m http.server 3000) &"
     script(host, f"{ui}\nvllm serve m --port 8001 &\nvllm serve m --port 8000 &\nwait")

@@ -240,11 +240,19 @@ class ProcessLaunch(_LaunchExtras):
     notes: list[str]
 
 
-class _MayBeTyped(TypedDict, total=False):
+class Alone(TypedDict):
+    """How to start the server itself, if its launcher does not."""
+
+    id: str
+    launch: ProcessLaunch
+
+
+class _ProcessExtras(TypedDict, total=False):
     shell: StoredIdentity  # at whose prompt it was typed, perhaps in a loop
+    alone: Alone
 
 
-class ProcessStop(_MayBeTyped):
+class ProcessStop(_ProcessExtras):
     launch: ProcessLaunch
     signature: list[Any]
 

@@ -50,6 +50,7 @@ def read(pid: int) -> ProcessLaunch:
         raise _cannot("it runs from an AppImage's folder, which goes when it does")
     if not _same(f"/proc/{pid}/cwd", folder):
         raise _cannot(f"its folder, {folder.removesuffix(_DELETED)}, is gone")
+    folder = first_folder(pid, folder, environment)
     path, words, notes = _command(pid, argv, program, folder, environment)
     own = sockets.inodes(processes.descendants([pid], processes.table()))
     return {
@@ -93,6 +94,22 @@ def of_command(argv: list[str], uid: int, variables: dict[str, str]) -> ProcessL
         "no_new_privileges": False,
         "notes": [],
     }
+
+
+def first_folder(pid: int, folder: str, environment: dict[str, str], root: str = "") -> str:
+    """Where a launcher was started. One that has changed its folder since would do so again, from there."""
+    argv, table = processes.argv(pid), processes.table()
+    children = (processes.environment(one.pid) or {} for one in table.values() if one.ppid == pid)
+    # A shell tells its children where it came from.
+    left = [env["OLDPWD"] for env in children if env.get("OLDPWD") not in (None, environment.get("OLDPWD"))]
+    login = [environment.get("HOME")] if "SSH_CONNECTION" in environment else []
+    earlier = [one for one in (environment.get("PWD"), *login, *left) if one and os.path.isdir(root + one)]
+    was_told = re.search(r"^\S*make -C| --(directory|cwd|chdir)\b", " ".join(argv[:4]))
+    script = next((word for word in argv[1:2] if re.search(r"/|\.(sh|py)$", word) and word[0] not in "-/"), None)
+    with_script = [one for one in (*earlier, folder) if script and os.path.isfile(f"{root}{one}/{script}")]
+    if with_script:
+        return folder if folder in with_script and not left else with_script[0]
+    return earlier[0] if earlier and (left or was_told) else folder
 
 
 def lasting(environment: dict[str, str]) -> dict[str, str]:

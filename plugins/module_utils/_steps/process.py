@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, cast
 
 from .._record import daemons
 from .._record.lease import Lease
@@ -23,6 +23,10 @@ __all__ = ["bring_back", "finish_pause", "lookalikes", "reserve", "signature", "
 # What tells two servers with one command line apart.
 _TELLING = re.compile(r"PORT$|HOST$|_VISIBLE_DEVICES$")
 _LONGEST_LOOP = 120.0
+
+
+class _Exited(Failure):
+    """What we started has ended, and no server is left."""
 
 
 def signature(pid: int) -> list[Any]:
@@ -54,20 +58,37 @@ def finish_pause(lease: Lease, step: ProcessStep) -> None:
 
 
 def bring_back(lease: Lease, step: ProcessStep) -> Return:
+    """A launcher can fail the second time, as when it asks a question. The server is then started without it."""
+    try:
+        return _bring_back(lease, step, step)
+    except _Exited:
+        if "alone" not in step:
+            raise
+    name = step["launcher"]["name"] if "launcher" in step else "Its launcher"
+    alone = cast(ProcessStep, {**step, **step["alone"]})
+    alone.pop("launcher", None)
+    seen = _bring_back(lease, {**alone, "id": step["id"]}, alone)
+    advice = f"See: {relaunch.log(lease, step)}"
+    lease.note(f"{name} exited when it was run again, so {step['label']} was started without it. {advice}")
+    return seen
+
+
+def _bring_back(lease: Lease, step: ProcessStep, started: ProcessStep) -> Return:
+    """`started` has the id and the command to start it with."""
     began = clock.now()
-    top = relaunch.running(lease, step) or _left_to_its_shell(lease, step) or _start(lease, step)
+    top = relaunch.running(lease, started) or _left_to_its_shell(lease, step) or _start(lease, started)
 
     def look() -> serving.ServiceProcesses:
         nonlocal top
         if not processes.alive(top):
-            top = _instance(lease, step) or _died(lease, step)  # it may have put itself in the background
-        if step["id"] in processes.argv(top.pid):  # until the shim has become the server, there is nothing to ask
+            top = _instance(lease, step) or _died(lease, started)  # it may have put itself in the background
+        if started["id"] in processes.argv(top.pid):  # until the shim has become the server, there is nothing to ask
             return serving.ServiceProcesses(set())
         return serving.ServiceProcesses(processes.descendants([top.pid], processes.table()))
 
     seen = arrival.await_all(lease, step, look, began)
-    if top == relaunch.running(lease, step):
-        _note_differences(lease, step, top.pid)
+    if top == relaunch.running(lease, started):
+        _note_differences(lease, started, top.pid)
     server = _instance(lease, step, servers_only=True) if "launcher" in step or step["container"] else None
     return {**seen, "pid": (server or top).pid}
 
@@ -149,7 +170,7 @@ def _start(lease: Lease, step: ProcessStep) -> Identity:
 def _died(lease: Lease, step: ProcessStep) -> Identity:
     error = files.read_slot(relaunch.slot(lease, step)).get("error")
     problem = f"It cannot start: {error}." if error else f"It exited. See: {relaunch.log(lease, step)}"
-    raise Failure("restore_failed", problem)
+    raise _Exited("restore_failed", problem)
 
 
 def _note_differences(lease: Lease, step: ProcessStep, pid: int) -> None:

@@ -73,7 +73,8 @@ def _launch(record: str, step_id: str) -> Any:
     """None once the step has been undone or forgotten."""
     for _attempt in range(20):  # a read can overlap two saves
         with suppress(ValueError, FileNotFoundError), open(record, "rb") as file:
-            steps = (step.get("restart", step) for step in json.load(file)["steps"])
+            steps = [step.get("restart", step) for step in json.load(file)["steps"]]
+            steps += [step["alone"] for step in steps if "alone" in step]
             return next((step["launch"] for step in steps if step.get("id") == step_id), None)
     return None
 

@@ -18,6 +18,7 @@ def launch(pid: int, home: ContainerRef) -> ProcessLaunch:
     if environment is None or not (argv and folder and program and "Uid" in status):
         raise Failure("blocked", "it was started in its container by exec, and only root can read how (use become)")
     launch_facts.require_intact(argv, program, folder, f"/proc/{pid}/root")
+    folder = launch_facts.first_folder(pid, folder, environment, f"/proc/{pid}/root")
     uid, gid = (_as_inside(pid, table, int(status[key].split()[0])) for table, key in (("uid", "Uid"), ("gid", "Gid")))
     # With no group named, the engine gives it those of its account in there.
     accounts = (line.split(":") for line in (files.read_text(f"/proc/{pid}/root/etc/passwd") or "").split("\n"))

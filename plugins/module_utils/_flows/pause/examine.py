@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
 from ..._probe.devices import read_devices
 from ..._probe.model import CPU, Device
@@ -78,6 +79,9 @@ def _process_stop(target: Target) -> ProcessStop:
     stop: ProcessStop = {"launch": launch, "signature": process.signature(top)}
     if target.shell:
         stop["shell"] = target.shell
+    if top != target.servers[0].pid and len(target.servers) == 1 and not home:
+        with suppress(Failure):
+            stop["alone"] = {"id": os.urandom(6).hex(), "launch": launch_facts.read(target.servers[0].pid)}
     return stop
 
 
