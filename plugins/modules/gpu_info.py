@@ -147,6 +147,10 @@ leases:
         state: {description: "For a pause, V(stopping) and then V(paused).", type: str, sample: paused}
         error: {description: "Why it could not be undone, or null.", type: str}
     warnings: {description: What has not gone as planned., type: list, elements: str}
+    missing:
+      description: What was down after a restore that left the lease open, as in a receipt.
+      type: list
+      elements: dict
     events:
       description: What happened, about the last 100 events.
       type: list

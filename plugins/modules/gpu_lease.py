@@ -112,14 +112,18 @@ lease:
       contains:
         kind:
           description:
-            - V(job), V(hold) or V(recorder); for a pause V(unit), V(container), V(process) or V(models); or V(watch)
-              for an idle server that was left up.
+            - V(job), V(hold) or V(recorder); for a pause V(unit), V(container), V(process), V(command) or V(models);
+              or V(watch) for an idle server that was left up.
           type: str
           sample: unit
         name: {description: What it is. C(forget) takes this., type: str, sample: llama-swap.service}
         state: {description: "For a pause, V(stopping) and then V(paused).", type: str, sample: paused}
         error: {description: "Why it could not be undone, or null.", type: str}
     warnings: {description: What has not gone as planned., type: list, elements: str}
+    missing:
+      description: What was down after a restore that left the lease open, as in a receipt.
+      type: list
+      elements: dict
     events:
       description: What happened, about the last 100 events.
       type: list
@@ -199,7 +203,7 @@ receipt:
       elements: dict
       contains:
         name: {description: "The unit, container or process.", type: str, sample: llama-swap.service}
-        kind: {description: "The step, V(unit), V(container), V(process) or V(models).", type: str, sample: unit}
+        kind: {description: "V(unit), V(container), V(process), V(command) or V(models).", type: str, sample: unit}
         how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str, sample: stopped}
         held_bytes: {description: The memory that it held before the pause., type: int, sample: 32212254720}
         downtime_seconds: {description: How long it was away. Null if it is not back., type: float, sample: 5431.8}
@@ -211,6 +215,11 @@ receipt:
           elements: str
           sample: [qwen3-32b]
         pid: {description: Its new process., returned: for a process that was started again, type: int, sample: 4360}
+        came_back:
+          description: How often it was seen to come back unasked during the lease.
+          returned: if it did
+          type: int
+          sample: 1
         left_to:
           description: The lease that still needs it paused, and will restore it.
           returned: if another lease shares the pause
@@ -239,8 +248,20 @@ receipt:
     usage_path: {description: "The CSV file of the samples, or null.", type: str}
     peak_used_bytes: {description: "The highest peak of any device, or null.", type: int, sample: 47244640256}
     suggested_need: {description: "The C(need) to ask for next time, or null.", type: str, sample: 48GiB}
+    missing:
+      description:
+        - What was up before the first pause, and down after the last restore. At most 40.
+        - Receipts from release 0.1.0 lack it.
+      type: list
+      elements: dict
+      contains:
+        kind: {description: "V(port), V(unit) or V(container).", type: str, sample: port}
+        name: {description: "The unit or container. For a port, its program if that is known.", type: str, sample: node}
+        port: {description: The TCP port., returned: for a port, type: int, sample: 3000}
+        user: {description: Whose it is., returned: for a user's unit or container, type: str, sample: alice}
+        engine: {description: V(docker) or V(podman)., returned: for a container, type: str, sample: docker}
     warnings:
-      description: What did not go as planned, up to 20.
+      description: What did not go as planned. Up to 20, and then one for what is missing.
       type: list
       elements: str
       sample: ["llm.service was forgotten, and not restored."]

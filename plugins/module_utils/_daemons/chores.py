@@ -9,6 +9,7 @@ from contextlib import suppress
 from .._lease import restorers
 from .._probe.model import CPU
 from .._probe.snapshot import snapshot
+from .._record import jobs
 from .._record.lease import Lease, load
 from .._record.store import Store
 from .._servers.recognise import server_of
@@ -24,12 +25,15 @@ def tend(store: Store, folder: str) -> None:
         lease = load(folder)
         if lease is None or lease.closing:
             return
+        noted = len(lease.record["warnings"])
         for step in lease.steps:
             with suppress(Exception):
                 if step["kind"] == "models" and step["reloads"] and not restorers.is_under_way(step):
                     models.tend(lease, step)
                 elif step["kind"] == "watch" and watch_signs.worth_a_look(step):
                     watch.look(lease, step)
+        for warning in lease.record["warnings"][noted:]:
+            jobs.say(lease, warning)
 
 
 def owner_at_work(lease: Lease) -> bool:

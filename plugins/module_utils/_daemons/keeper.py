@@ -16,14 +16,16 @@ from .._record import daemons, work
 from .._record.documents import RECEIPT
 from .._record.lease import Lease, load
 from .._record.store import Store, machine_id
-from .._steps import watch_signs
-from .._system import clock
+from .._steps import return_signs, watch_signs
+from .._system import census, clock
 from .._system.errors import Failure, explain
 from .._system.isolation import isolated
 
 TICK = 1.0
 TEND_EVERY = 2.0
 SLOWEST_RETRY = 120.0
+# How long a call has to restore from its login session, before a keeper in the user manager does.
+LOGIN_HEAD_START = 8.0
 
 
 def main(folder: str) -> None:
@@ -49,6 +51,8 @@ class Keeper:
         self.store = Store.around(folder)
         self.lease: Lease | None = None
         self.tended = self.looked = self.last_seen_work = 0.0
+        self.began = clock.now()
+        self.lookout = return_signs.Lookout()
 
     def turn(self) -> bool:
         """False once the lease has ended."""
@@ -62,7 +66,8 @@ class Keeper:
         self._follow_upgrade(lease)
         self._look_for_work(lease)
         if self._due(lease):
-            return self._act()
+            return self._leaves_it_to_a_call(lease) or self._act()
+        self._watch_pauses(lease)
         if clock.now() >= self.tended + TEND_EVERY:
             self._tend(lease)
             self.tended = clock.now()
@@ -79,6 +84,22 @@ class Keeper:
             return None
         # Only time up to the last look at the devices counts.
         return "it was idle" if self.looked - max(since, self.last_seen_work) >= timeout else None
+
+    def _leaves_it_to_a_call(self, lease: Lease) -> bool:
+        """Without linger, a login starts us after a reboot. What we start ends at logout, unlike what a call starts."""
+        if lease.same_boot or lease.record["launcher"] != "detached" or clock.now() >= self.began + LOGIN_HEAD_START:
+            return False
+        return "/user@" in census.group_of(os.getpid()) and any(step["kind"] == "process" for step in lease.pauses)
+
+    def _watch_pauses(self, lease: Lease) -> None:
+        def look() -> bool:
+            from .._lease import vigil
+
+            return vigil.look(self.store, self.folder, self.lookout.suspects)
+
+        if self.lookout.worth_a_look(lease):
+            stopping = sum(2 * step["grace"] for step in lease.pauses if step.get("exclusive"))
+            self.lookout.looked(settled=bool(_in_child(look, timeout=60 + stopping)))
 
     def _act(self) -> bool:
         with self.store.locked():
@@ -139,8 +160,8 @@ class Keeper:
         return False
 
 
-def _in_child(function: Callable[[], object]) -> object:
+def _in_child(function: Callable[[], object], timeout: float = 60) -> object:
     """Keeps the probe's memory, and its faults, out of the keeper."""
     with suppress(Failure):
-        return isolated(function, timeout=60, reason="probe_failed", what="The keeper's look")
+        return isolated(function, timeout=timeout, reason="probe_failed", what="The keeper's look")
     return None

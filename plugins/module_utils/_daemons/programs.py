@@ -41,6 +41,10 @@ def _load(name: str) -> Callable[..., None]:
         from . import hold
 
         return hold.main
+    if name == "anchor":
+        from . import anchor
+
+        return anchor.main
     from . import follower
 
     return follower.main

@@ -40,9 +40,10 @@ def main(folder: str, job_id: str) -> None:
     daemons.poke(folder, "hold")  # first: every moment that the memory is free, someone else can take it
     daemons.poke(folder, "keeper")
     if not daemons.running(folder, "keeper") and (lease := load(folder)):
-        from .._lease.launch import start_keeper  # here, to keep it out of memory while the job runs
+        from .._lease import launch, survival  # here, to keep them out of memory while the job runs
 
-        start_keeper(lease)  # without systemd, nobody else would
+        if not survival.is_going_down(lease):  # one that started now would hold the shutdown up
+            launch.start_keeper(lease)  # without systemd, nobody else would
 
 
 class Runner:
@@ -67,7 +68,7 @@ class Runner:
         if stopped_by:
             self._report({"stopped_by": stopped_by})
         engine = self.spec["engine"]
-        clean = self._end_container(Engine(engine), bool(stopped_by)) if engine else self._end_processes()
+        clean = self._end_container(Engine(engine), bool(stopped_by)) if engine else self._end_job()
         os.close(ending)
         copier.join(_STALLED_DISK_TIMEOUT)
         self.log.close()
@@ -132,10 +133,26 @@ class Runner:
                     self.exit_code = code if code >= 0 else 128 - code  # as a shell and the engines report a signal
         return self.exit_code is not None
 
-    def _end_processes(self) -> bool:
+    def _end_job(self) -> bool:
+        """Its processes, and the containers that their docker clients are attached to."""
+        known, deadline = processes.table(), clock.now() + self.spec["grace"]
+        clients = [pid for pid in processes.descendants([os.getpid()], known) if known[pid].name == "docker"]
+        if not clients:
+            return self._end_processes(known)
+        from .._steps import job_containers
+
+        containers = job_containers.find(clients)
+        self._report({"containers": containers})
+        clean = self._end_processes(processes.table())  # a client passes the signal on
+        try:
+            job_containers.stop(containers, deadline - clock.now())
+        except Failure:  # the undo tries again, and says so
+            return False
+        return clean
+
+    def _end_processes(self, known: dict[int, processes.Stat]) -> bool:
         grace = self.spec["grace"]
         for _round in range(5):
-            known = processes.table()
             ours = processes.descendants([os.getpid()], known) - {os.getpid()}
             left = [known[pid].identity() for pid in ours if not known[pid].exited]
             survivors = processes.terminate(left, grace)
@@ -143,6 +160,7 @@ class Runner:
             if not left or survivors:
                 return not left
             grace = min(grace, 1)  # what is left now was started during the shutdown
+            known = processes.table()
         return False
 
     def _end_container(self, engine: Engine, stopping: bool) -> bool:

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from .._lease import policy, restorers
+from .._lease import audit, policy, restorers
 from .._lease.account import Account
 from .._record import daemons, jobs, views, work
 from .._record.lease import Lease
@@ -103,6 +103,8 @@ def _forget(lease: Lease, labels: list[str]) -> None:
                 lease.note(
                     f"{step['label']} was being started just then, and may still come up. Stop it to keep it off."
                 )
+            for pause in (pause for pause in lease.pauses if pause is step):
+                audit.waive(lease, pause)
             lease.drop(step)
 
 
@@ -120,6 +122,7 @@ def _report(call: Call, receipt: Receipt) -> None:
     call.result["receipt"] = receipt
     call.result["receipts"].append(receipt)
     call.summary += views.receipt_lines(receipt)
+    call.warnings += views.missing_lines(receipt.get("missing", []))
 
 
 def _combined(failures: list[Failure]) -> Failure:

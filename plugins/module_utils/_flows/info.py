@@ -70,7 +70,7 @@ def _read_leases(call: Call, store: Store, by_marker: LeasesByMarker) -> list[st
     for lease in leases:
         try:
             view = _lease_view(lease, ours=store.owner == os.geteuid())
-            lines += _lease_lines(view)
+            lines += _lease_lines(lease, view)
         except Exception as error:  # root reads what other users wrote, also in the files beside the record
             problems[lease.folder] = f"Cannot read the lease in {lease.folder}: {explain(error)}"
             continue
@@ -111,16 +111,14 @@ def _lease_view(lease: Lease, ours: bool) -> dict[str, Any]:
     return view
 
 
-def _lease_lines(view: dict[str, Any]) -> list[str]:
+def _lease_lines(lease: Lease, view: dict[str, Any]) -> list[str]:
     lines = [views.job_line(view["job"])] if view["job"] else []
     if hold := view["hold"]:
         lines.append(f"Holds {show_size(hold['held_bytes'])} until {hold['expires_at'] or 'after the job'}.")
         lines += filter(None, [hold["problem"]])
-    for step in view["steps"]:
-        if step["error"]:
-            lines.append(f"Not given back: {step['name']}: {step['error']}")
-        elif step["state"] and step["kind"] != "watch":
-            lines.append(f"{step['name']} is {step['state']}.")
+    lines += [f"Not given back: {step['name']}: {step['error']}" for step in view["steps"] if step["error"]]
+    lines += [views.pause_line(lease, step, "paused") for step in lease.pauses if "error" not in step]
+    lines += [f"Warning: {warning}" for warning in view["warnings"]]
     if not view["keeper_running"]:
         advice = "The next changing call starts it; the restore playbook ends the lease."
         lines.append(f"Its keeper is not running. {advice}")

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from .._record import calls, daemons
+from .._record import calls, daemons, views
 from .._record.lease import Lease
 from .._record.record_types import Receipt, Restored, Terms
 from .._record.step_types import PauseStep, WatchStep
@@ -155,7 +155,9 @@ class Account:
         """Bring these back, and leave the lease open."""
         _upgrade_if_possible(lease)
         try:
-            return restore_services(self.store, lease, pauses, watches)
+            restored = restore_services(self.store, lease, pauses, watches)
+            self.warnings += [] if lease.pauses else views.missing_lines(lease.record.get("missing", []))
+            return restored
         finally:
             self.read()
 

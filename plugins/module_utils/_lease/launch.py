@@ -57,6 +57,8 @@ def _new_record(store: Store, name: str, devices: list[str], terms: Terms, warni
         "touched": clock.now(),
         **terms,
         "recorded": {},
+        "marks": {},
+        "missing": [],
         "release_when_done": False,
         "closing": None,
         "launcher": survival.choose_launcher(warnings),

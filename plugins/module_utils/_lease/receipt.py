@@ -7,7 +7,7 @@ import os
 import shutil
 from contextlib import suppress
 
-from .._record import daemons, joblog
+from .._record import daemons, joblog, views
 from .._record.documents import RECEIPT, RECORD, tidy
 from .._record.lease import Lease
 from .._record.record_types import FORMAT, Receipt
@@ -44,7 +44,8 @@ def build(lease: Lease) -> Receipt:
         "usage": usage,
         "usage_path": recorded.get("usage_path"),
         "suggested_need": recorded.get("suggested_need"),
-        "warnings": record["warnings"],
+        "missing": record.get("missing", []),
+        "warnings": [*record["warnings"], *views.missing_lines(record.get("missing", []))],
         "events": record["events"],
     }
 

@@ -14,7 +14,7 @@ from .._record.store import Store
 from .._steps import hold, kinds, recorder
 from .._system.errors import Failure, explain
 from .._system.text import printable
-from . import receipt
+from . import audit, receipt, room
 from .restore import restore
 
 
@@ -69,7 +69,11 @@ def end_work(lease: Lease, steps: Sequence[DaemonStep]) -> None:
 def _restore(store: Store, lease: Lease, pauses: Sequence[PauseStep], watches: Sequence[WatchStep]) -> None:
     for watch in watches:  # it names what took memory during the lease, so it looks before anything returns
         _undo(lease, watch)
+    room.give(lease)
     restore(store, lease, pauses)
+    if lease.pauses and not lease.closing:
+        room.keep(lease)
+    audit.conclude(store, lease)
 
 
 def _stop(lease: Lease, step: DaemonStep) -> None:

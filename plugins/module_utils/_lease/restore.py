@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from .._probe import memory_wait
 from .._probe.devices import read_devices
 from .._probe.model import CPU, Device
+from .._record import daemons, returns
 from .._record.lease import Lease
 from .._record.record_types import Restored, Return
 from .._record.step_types import PauseStep
@@ -17,7 +18,7 @@ from .._steps import kinds, serving
 from .._system import clock
 from .._system.errors import explain
 from .._system.text import printable
-from . import restorers
+from . import restorers, sessions, survival, vigil
 
 DRAIN_TIMEOUT = 90.0
 # Drivers count a little more than their processes hold.
@@ -44,7 +45,7 @@ def restore(store: Store, lease: Lease, steps: Sequence[PauseStep]) -> None:
         lease.reload()
         _leave_to_heirs(store, lease, _still_owed(lease, untried))
         untried = left_to_try(lease)
-        if not untried or _job_is_in_the_way(lease, untried):
+        if not untried or _job_is_in_the_way(lease, untried) or _would_end_at_once(lease, untried):
             break
         owed = _owed_bytes(lease, untried) if lease.closing and not started_any else {}
         _restore_one(store, lease, untried.pop(), owed)
@@ -82,7 +83,26 @@ def _leave_to_heirs(store: Store, lease: Lease, steps: list[PauseStep]) -> None:
     others = [other for other in store.leases() if other.id != lease.id]
     for step in steps:
         if heir := heir_of(step, others):
-            lease.pause_ended(step, entry(step, {"healthy": None, "left_to": heir.name}, None))
+            _end_pause(lease, step, {"healthy": None, "left_to": heir.name}, None)
+
+
+def _end_pause(lease: Lease, step: PauseStep, seen: Return, downtime: float | None) -> None:
+    if comeback := returns.of(lease, step):
+        lease.note(returns.line(step, comeback))
+        seen = {**seen, "came_back": comeback["times"]}
+    session = lease.marks(step)["session"]
+    lease.pause_ended(step, entry(step, seen, downtime))
+    if session:
+        daemons.poke(lease.folder, sessions.anchor_name(session))
+
+
+def _would_end_at_once(lease: Lease, steps: list[PauseStep]) -> bool:
+    """What is started during a shutdown is stopped by it, and nothing would be owed afterwards."""
+    if not survival.is_going_down(lease):
+        return False
+    for step in steps:
+        lease.undo_failed(step, "waits for the next boot or login, since systemd is stopping")
+    return True
 
 
 def _restore_one(store: Store, lease: Lease, step: PauseStep, owed: dict[str, int]) -> None:
@@ -90,6 +110,7 @@ def _restore_one(store: Store, lease: Lease, step: PauseStep, owed: dict[str, in
     try:
         if step["state"] == "stopping":
             kind.finish_pause(lease, step)
+        stray = vigil.clear_the_way(lease, step, store.leases())
     except Exception as error:
         lease.undo_failed(step, printable(explain(error)))
         return
@@ -100,14 +121,17 @@ def _restore_one(store: Store, lease: Lease, step: PauseStep, owed: dict[str, in
         try:
             _await_room(lease, owed)
             serving.require_owed(lease, step)
-            seen = kind.bring_back(lease, step)
+            seen = vigil.adopt(lease, step, stray) if stray else kind.bring_back(lease, step)
+            if not stray:
+                sessions.rejoin(lease, step, seen.get("pid"))
         except Exception as error:
             problem = printable(explain(error))
     down = clock.now() - step["paused_at"] if lease.same_boot else time.time() - step["paused_time"]
     lease.reload()
     current = lease.find(step)
     if current and seen:
-        lease.pause_ended(current, entry(current, seen, round(down, 1)))
+        vigil.spare(lease, current, [other for other in store.leases() if other.id != lease.id])
+        _end_pause(lease, current, seen, None if seen["healthy"] is False else round(down, 1))
     elif current and clock.now() - began >= step["health_timeout"]:
         lease.restore_timed_out(current, problem)
     elif current:

@@ -46,6 +46,18 @@ def _logout_kills(user: str) -> bool:
     return settings.get("KillUserProcesses") != "no"  # no answer is no proof of safety
 
 
+def is_going_down(lease: Lease) -> bool:
+    """Whether the host is shutting down, or the user manager in which the lease's daemons run is ending."""
+    if not systemd.booted():
+        return False
+    managers = [systemd.Manager()]
+    if lease.record["launcher"] == "user" and not systemd.lingers(lease.record["owner"]):
+        managers.append(systemd.own_manager())
+    states = [manager.systemctl("is-system-running", timeout=5).out.strip() for manager in managers]
+    # Late in a shutdown there is no bus to ask on, but logins have been shut out by then.
+    return "stopping" in states or (states[0] in ("", "unknown") and os.path.exists("/run/nologin"))
+
+
 def trigger_paths(lease_id: str) -> list[str]:
     """The unit file that starts the keeper at boot, and the link that enables it. Neither needs a reload."""
     if not systemd.booted():

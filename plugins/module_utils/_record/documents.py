@@ -17,7 +17,7 @@ from .schema import wrong_field
 RECORD, SPARE, RECEIPT = "record.json", "record.spare", "receipt.json"
 # Room for all that a release adds to a record, and for the receipt that replaces it.
 _HEADROOM = 32 << 10
-_WORKING_FILES = (".lock", ".wake", ".spec", ".beat", ".spare", ".old")
+_WORKING_FILES = (".lock", ".wake", ".spec", ".beat", ".spare", ".old", ".audit", ".watch")
 _RECORD_ADVICE = "It is kept, and not acted on. Check by hand that your services run, then remove its folder."
 _RECEIPT_ADVICE = "Its lease has ended, so its folder can be removed."
 

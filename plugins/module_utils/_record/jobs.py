@@ -31,6 +31,13 @@ class Spec(TypedDict):
     limits: dict[str, tuple[int, int]]
 
 
+class JobContainer(TypedDict):
+    """One that a process job ran with `docker run`."""
+
+    id: str
+    settings: dict[str, str]  # the client's variables that chose the daemon
+
+
 class Status(TypedDict, total=False):
     """What the runner has reported so far. Times are on the boot clock, but for those that end in _time."""
 
@@ -40,6 +47,7 @@ class Status(TypedDict, total=False):
     identity: StoredIdentity | None
     stopped_by: str
     exit_code: int | None
+    containers: list[JobContainer]
     left_nothing: bool
     ended: float
     ended_time: float
@@ -54,6 +62,15 @@ def beat(folder: str, job_id: str) -> None:
     with suppress(OSError):
         if os.path.exists(path(folder, job_id, "beat")):  # it goes with the lease
             files.write_slot(path(folder, job_id, "beat"), {"at": clock.now()})
+
+
+def say(lease: Lease, text: str) -> None:
+    """Put a line of ours in the log of the lease's job, where whoever follows it sees it at once."""
+    for step in lease.jobs:
+        with suppress(OSError), open(path(lease.folder, step["id"], "log"), "a+b", buffering=0) as log:
+            size = os.fstat(log.fileno()).st_size
+            in_mid_line = size and os.pread(log.fileno(), 1, size - 1) != b"\n"
+            log.write(("\n" if in_mid_line else "").encode() + f"gpulease: {text}\n".encode(errors="replace"))
 
 
 def collect(folder: str, job_id: str) -> None:

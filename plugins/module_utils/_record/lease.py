@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 from .._system import clock, processes
 from .._system.errors import Failure
 from . import documents
-from .record_types import Code, EndedJob, Receipt, Record, Recorded, Restored, Terms
+from .record_types import Code, EndedJob, Marks, Missing, Receipt, Record, Recorded, Restored, Terms
 from .schema import wrong_field
 from .step_types import DaemonStep, HoldStep, JobStep, PauseStep, RecorderStep, Step, WatchStep
 
@@ -21,6 +21,7 @@ _PAUSE_KINDS = ("unit", "container", "process", "command", "models")
 _MOST_NOTES = 20
 _MOST_EVENTS = 100
 _MOST_JOBS = 20
+_MOST_SPARED = 16
 
 
 class Lease:
@@ -97,6 +98,10 @@ class Lease:
         """This step as the record has it now, after a reload. None once it is undone or forgotten."""
         return next((cast(AnyStep, ours) for ours in self.steps if same_step(ours, step)), None)
 
+    def marks(self, step: PauseStep) -> Marks:
+        nothing: Marks = {"traits": [], "session": None, "ended_at_logout": False, "spared": []}
+        return self.record.get("marks", {}).get(step["key"], nothing)
+
     # The disk.
 
     def reload(self) -> bool:
@@ -169,6 +174,20 @@ class Lease:
         if warning not in self.record["warnings"] and len(self.record["warnings"]) < _MOST_NOTES:
             self.record["warnings"].append(warning)
 
+    def set_marks(self, step: PauseStep, marks: Marks) -> None:
+        keys = {pause["key"] for pause in self.pauses}
+        kept = {key: one for key, one in self.record.get("marks", {}).items() if key in keys}
+        self.record["marks"] = {**kept, step["key"]: marks}
+
+    def spare(self, step: PauseStep, identities: list[processes.Identity]) -> None:
+        """Saves. These look like the step's server, but a restore started them."""
+        marks = self.marks(step)
+        self.set_marks(step, {**marks, "spared": [*marks["spared"], *identities][-_MOST_SPARED:]})
+        self.save_if_possible()
+
+    def set_missing(self, missing: list[Missing]) -> None:
+        self.record["missing"] = missing
+
     # The life of a step. All of these save.
 
     def add(self, step: Step) -> None:
@@ -185,6 +204,11 @@ class Lease:
     def mark_paused(self, step: PauseStep) -> None:
         step["state"] = "paused"
         self.save_if_possible()
+
+    def server_replaced(self, step: PauseStep, successor: processes.Identity | None) -> None:
+        """Act only once this has returned."""
+        step["servers"][0]["identity"] = successor
+        self.save()
 
     def begin_stopping(self, step: DaemonStep) -> None:
         """From now on its daemon does not start. See daemons.wanted."""

@@ -7,6 +7,7 @@ They are plain JSON, so that fields from a later release survive a rewrite by an
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Optional, TypedDict
 
+from .._servers.model import StoredIdentity
 from .step_types import Step
 
 FORMAT = 1
@@ -36,6 +37,7 @@ class _ReturnExtras(TypedDict, total=False):
     models: list[str]
     pid: int
     left_to: str
+    came_back: int
 
 
 class Return(_ReturnExtras):
@@ -50,6 +52,78 @@ class Restored(Return):
     how: str
     held_bytes: int
     downtime_seconds: Optional[float]
+
+
+class _MissingDetails(TypedDict, total=False):
+    port: int
+    user: str
+    engine: str
+
+
+class Missing(_MissingDetails):
+    """What was up before the first pause, and down after the last."""
+
+    kind: str
+    name: str
+
+
+class _ServiceDetails(TypedDict, total=False):
+    port: int
+    owner: str
+    pid: int
+    is_server: bool
+    uid: Optional[int]
+    engine: str
+    id: str
+    identity: StoredIdentity
+    command: str
+
+
+class Service(_ServiceDetails):
+    """A port, a unit or a container that was up."""
+
+    kind: str
+    name: str
+
+
+class Baseline(TypedDict):
+    """The audit's file."""
+
+    at: float
+    audited: bool
+    services: list[Service]
+    users: list[int]  # whose processes were paused
+
+
+class Trait(TypedDict):
+    """Of one paused server. The first three are checksums."""
+
+    command: Optional[str]
+    devices: str
+    folder: str
+    uid: Optional[int]
+    our_network: bool
+
+
+class Marks(TypedDict):
+    """What was noted of a service while it still ran."""
+
+    traits: list[Trait]
+    session: Optional[str]  # the control group of the login that it kept open
+    ended_at_logout: bool
+    spared: list[StoredIdentity]  # its like, started by a restore
+
+
+class Comeback(TypedDict):
+    """How a paused server has come back unasked, in the watch's file. All but the counts is about the last time."""
+
+    times: int
+    paused_again: int
+    what: str
+    run: str
+    identities: list[StoredIdentity]
+    state: Literal["up", "stopping", "paused", "failed"]
+    why_left: Optional[str]
 
 
 class Recorded(TypedDict, total=False):
@@ -77,7 +151,11 @@ class Terms(TypedDict):
     job_key: Optional[str]
 
 
-class _Heading(TypedDict):
+class _MayMiss(TypedDict, total=False):
+    missing: list[Missing]
+
+
+class _Heading(_MayMiss):
     format: int
     id: str
     name: str
@@ -88,11 +166,12 @@ class _Heading(TypedDict):
     warnings: list[str]
 
 
-class _MayHaveRecorded(TypedDict, total=False):
+class _RecordExtras(TypedDict, total=False):
     recorded: Recorded
+    marks: dict[str, Marks]  # by the key of a pause
 
 
-class Record(_Heading, Terms, _MayHaveRecorded):
+class Record(_Heading, Terms, _RecordExtras):
     machine_id: str
     boot_id: str
     acquired: float

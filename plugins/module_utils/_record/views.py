@@ -9,10 +9,10 @@ from typing import Any
 from .._system import clock
 from .._system.quantities import show_duration, show_size
 from .._system.text import listed
-from . import daemons
+from . import daemons, returns
 from .lease import Lease
-from .record_types import JobState, Receipt, Restored
-from .step_types import HoldStep, JobStep
+from .record_types import JobState, Missing, Receipt, Restored
+from .step_types import HoldStep, JobStep, PauseStep
 
 _ENDINGS = {
     "max_time": "was stopped at its max_time",
@@ -38,7 +38,8 @@ def lease_view(lease: Lease) -> dict[str, Any]:
             {"kind": step["kind"], "name": step["label"], "state": step.get("state"), "error": step.get("error")}
             for step in lease.steps
         ],
-        "warnings": record["warnings"],
+        "warnings": [*record["warnings"], *returns.lines(lease), *missing_lines(record.get("missing", []))],
+        "missing": record.get("missing", []),
         "events": record["events"],
     }
 
@@ -58,8 +59,36 @@ def restored_line(entry: Restored) -> str:
     freed = f", which freed {show_size(entry['held_bytes'])}" if entry.get("held_bytes") else ""
     if entry.get("left_to"):
         return f"Paused {entry['name']}{freed}. It stays paused for the lease {entry['left_to']}."
-    back = "answers again" if entry.get("healthy") else "runs again"
-    return f"Paused {entry['name']}{freed}. It {back}, after {show_duration(entry['downtime_seconds'] or 0)}."
+    if entry["healthy"] is False:
+        return f"Paused {entry['name']}{freed}. It is not back."
+    if entry.get("came_back"):  # so it was not away for all of that time
+        return (
+            f"Paused {entry['name']}{freed}. It came back unasked, and {'answers' if entry['healthy'] else 'runs'} now."
+        )
+    unasked = "Its start command was run" if entry["kind"] == "command" else "It runs again"
+    back = "It answers again" if entry["healthy"] else unasked
+    return f"Paused {entry['name']}{freed}. {back}, after {show_duration(entry['downtime_seconds'] or 0)}."
+
+
+def missing_lines(missing: list[Missing]) -> list[str]:
+    """One line, or none."""
+    names = []
+    for one in missing:
+        name = f"{one['kind']} {one['name']}" + (f" of {one['user']}" if "user" in one else "")
+        if "port" in one:
+            port = f"port {one['port']}"
+            name = port if one["name"] == port else f"{port} ({one['name']})"
+        names.append(name)
+    return [f"Up before the pause, and down after the restore: {listed(names, most=len(names))}."] if names else []
+
+
+def pause_line(lease: Lease, step: PauseStep, paused: str) -> str:
+    comeback = returns.of(lease, step)
+    if returns.is_up(comeback):
+        return f"{step['label']} should be paused, but has come back."
+    if comeback and comeback["times"] > returns.MOST_TIMES:
+        return f"{step['label']} should be paused, but keeps coming back."
+    return f"{step['label']} is {paused if step['state'] == 'paused' else step['state']}."
 
 
 def receipt_lines(receipt: Receipt) -> list[str]:
@@ -77,7 +106,7 @@ def receipt_lines(receipt: Receipt) -> list[str]:
 
 def staying_lines(lease: Lease, work: list[JobStep | HoldStep]) -> list[str]:
     """For a lease that outlasts the run, because of its job or its hold."""
-    lines = [f"{step['label']} is still paused." for step in lease.pauses]
+    lines = [pause_line(lease, step, "still paused") for step in lease.pauses]
     whys = []
     for step in work:
         until = clock.stamp_if_set(step["expires"]) if step["kind"] == "hold" else None

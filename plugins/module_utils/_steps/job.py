@@ -6,7 +6,7 @@ from __future__ import annotations
 import json
 import signal
 
-from .._record import daemons, jobs, launcher, work
+from .._record import daemons, jobs, launcher, returns, work
 from .._record.documents import unwritable
 from .._record.lease import Lease
 from .._record.marker import marker_of
@@ -14,7 +14,7 @@ from .._record.step_types import JobStep
 from .._system import clock, files, processes
 from .._system.engines import Engine
 from .._system.errors import Failure
-from . import hold, recorder
+from . import hold, job_containers, recorder
 
 
 def start(lease: Lease, step: JobStep, spec: jobs.Spec, code_folder: str) -> None:
@@ -28,6 +28,8 @@ def start(lease: Lease, step: JobStep, spec: jobs.Spec, code_folder: str) -> Non
         files.overwrite(jobs.path(lease.folder, job_id, "spec"), json.dumps(spec).encode())
     except OSError as error:
         raise unwritable(lease.folder, error) from error
+    for line in returns.lines(lease):
+        jobs.say(lease, line)
     if lease.hold:
         hold.make_way(lease, lease.hold, step)
     recorder.sample_now(lease)
@@ -51,7 +53,12 @@ def undo(lease: Lease, step: JobStep) -> None:
         if step["engine"]:
             Engine(step["engine"]).remove_labelled(job_id, step["grace"])
         elif lease.same_boot:
-            _end_leftovers(step, status)
+            containers = [*status.get("containers", []), *job_containers.find(_leftovers(step, status))]
+            deadline = clock.now() + step["grace"]
+            try:
+                _end_leftovers(step, status)
+            finally:
+                job_containers.stop(containers, deadline - clock.now())
     files.remove(jobs.path(lease.folder, job_id, "spec"))
     lease.job_ended(step, {**jobs.view(lease, step), "digest": step["digest"]}, status.get("ended_time"))
 
@@ -71,14 +78,18 @@ def _stop_runner(lease: Lease, step: JobStep) -> None:
         processes.terminate([runner], grace=0)
 
 
-def _end_leftovers(step: JobStep, status: jobs.Status) -> None:
+def _leftovers(step: JobStep, status: jobs.Status) -> dict[int, processes.Stat]:
     """For a job whose runner was killed: its first process, all that carry its marker, and their children."""
+    known = processes.table()
+    roots = {pid for pid in known if marker_of(pid) == step["id"]}
+    if (stored := status.get("identity")) and processes.alive(first := processes.Identity.load(stored)):
+        roots.add(first.pid)
+    return {pid: known[pid] for pid in processes.descendants(roots & set(known), known) if not known[pid].exited}
+
+
+def _end_leftovers(step: JobStep, status: jobs.Status) -> None:
     for _round in range(3):
-        known = processes.table()
-        roots = {pid for pid in known if marker_of(pid) == step["id"]}
-        if (stored := status.get("identity")) and processes.alive(first := processes.Identity.load(stored)):
-            roots.add(first.pid)
-        found = [known[pid] for pid in processes.descendants(roots & set(known), known) if not known[pid].exited]
+        found = list(_leftovers(step, status).values())
         if not found:
             return
         if processes.terminate([process.identity() for process in found], step["grace"]):

@@ -4,13 +4,14 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from typing import Any
 
 from ..._probe.access import variables
 from ..._probe.model import Device
 from ..._record.marker import MARKER
-from ..._system import commands
+from ..._system import commands, files
 from ..._system.errors import Failure, bad_argument
 from ..._system.text import printable
 from ..call import Call
@@ -18,6 +19,13 @@ from . import flow, terms
 from .terms import Job, Launch
 
 OPTIONS = terms.OPTIONS
+# podman's containers are not meant: they descend from the job, and end with it.
+_RUNS_A_CONTAINER = re.compile(
+    r"^[^#\n]*?\b(docker|nerdctl)"
+    r"(?:-compose|(?: +-\S+(?: +[^-\s]\S*)?){0,4} +(?:container +)?(?:run|start|exec|compose))\b",
+    re.MULTILINE,
+)
+_LARGEST_SCRIPT = 64 << 10
 
 
 def run(call: Call) -> None:
@@ -31,7 +39,7 @@ class Process:
         for variable in variables.FOR_PROCESSES:
             if variable in job.env or variable in job.secret_env:
                 raise bad_argument("env", f"{variable} is set from the lease. Choose devices with `devices`.")
-        self.job = job
+        self.call, self.job = call, job
         self.engine: str | None = None
         self.version: str | None = None
         self.identity: dict[str, Any] = {}
@@ -48,6 +56,19 @@ class Process:
             where = f"from {self.chdir}" if "/" in program else f"in {self.env['PATH']}"
             advice = "Give its full path. No shell is involved: for pipes or variables, use sh -c."
             raise Failure("command_missing", f"command: there is no program {program!r} {where}. {advice}")
+        if found := next(filter(None, map(_RUNS_A_CONTAINER.search, self._texts())), None):
+            risk = "Its container can outlive the job and keep the servers down, and is not held to the devices."
+            advice = "Use train_image, or gpu_container, to run it under the lease."
+            self.call.warnings.append(f"The command runs {found[1]}. {risk} {advice}")
+
+    def _texts(self) -> list[str]:
+        """The command, and the shell script that it runs."""
+        texts = [" ".join(self.job.command)]
+        for path in (os.path.join(self.chdir, word) for word in self.job.command[:2]):
+            if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SCRIPT:
+                text = files.read_text(path) or ""
+                texts += [text] if path.endswith(".sh") or re.match(r"#!.*sh\b", text) else []
+        return texts
 
     def launch(self, job_id: str, devices: list[Device]) -> Launch:
         visible = variables.showing(devices, hiding=variables.present_vendors())
