@@ -8,6 +8,12 @@ from lab import wait_until
 from lab.llm import await_health, held, leases, llama, pids, warnings
 
 SERVER = llama(8080, "0=50G")
+BECOME_BOB = """
+- hosts: all
+  gather_facts: false
+  tasks:
+    - {gpulease.core.llm_pause: {}, become: true, become_user: bob, become_method: su}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -175,6 +181,15 @@ def test_pausing_the_last_process_of_a_login_does_not_log_its_user_out(bobs):
     assert not bobs.exists("/var/lib/systemd/linger/bob")
     bobs.run("kill $(pgrep -x llama-server)")
     wait_until(lambda: not bobs.alive(backup), what="the logout, now that nothing keeps the session open")
+
+
+def test_a_pause_that_would_log_its_user_out_is_refused_where_no_session_can_be_kept(bobs):
+    bobs.unit("backup", "sleep infinity", "bob")
+    bobs.logout("bob")
+    server = pids(bobs, "llama-server")
+    play = bobs.playbook(BECOME_BOB, user="root")
+    assert "all that keeps bob logged in, so stopping it would end backup.service" in play.output
+    assert pids(bobs, "llama-server") == server and not leases(bobs, "bob")
 
 
 def test_nothing_is_restored_during_a_shutdown_and_a_call_after_it_restores_for_good(bobs):

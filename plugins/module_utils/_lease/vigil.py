@@ -15,7 +15,7 @@ from .._record.store import Store
 from .._servers.api import Api, ServerError, checked_answers
 from .._servers.drain import Traffic
 from .._steps import kinds, models, return_signs, serving
-from .._steps.returned import Search, Sighting, are_alike
+from .._steps.returned import Search, Sighting, are_alike, container_around
 from .._system import clock, processes
 from .._system.errors import Failure, explain
 from .._system.processes import Identity
@@ -68,11 +68,12 @@ def clear_the_way(lease: Lease, step: PauseStep, leases: list[Lease]) -> Sightin
 def adopt(lease: Lease, step: PauseStep, stray: Sighting) -> Return:
     """Without the lock: in place of a start, which would make a second copy or fail on the port."""
     tops = [who for who in map(processes.identify, stray.pids) if who]
+    container = container_around(stray.pids[0])
 
     def where() -> serving.ServiceProcesses:
         if not tops or not all(map(processes.alive, tops)):
             raise Failure("restore_failed", f"It ran as {stray.what}, which has exited since.")
-        return serving.ServiceProcesses(processes.descendants(stray.pids, processes.table()))
+        return serving.ServiceProcesses(processes.descendants(stray.pids, processes.table()), container)
 
     seen = serving.await_return(lease, step, where, clock.now())
     lease.note(f"{step['label']} was not started, nor what was stopped with it: its server runs as {stray.what}.")
@@ -186,7 +187,7 @@ def _stop(lease: Lease, step: StopStep, sighting: Sighting, search: Search) -> N
     identities = search.identities(family)
     deadline = clock.now() + min(_DRAIN_SECONDS, step["drain_timeout"])
     for api in (api for memo in step["servers"] if memo["kind"] for api in serving.find(memo, family)):
-        Traffic(serving.connected(api)).drain(deadline - clock.now())
+        Traffic(serving.connected(api, container_around(api.pid))).drain(deadline - clock.now())
     kinds.stop_again(lease, step, identities)
 
 

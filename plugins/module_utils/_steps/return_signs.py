@@ -38,6 +38,11 @@ def is_being_undone(step: PauseStep) -> bool:
     return "restorer" in step or "error" in step
 
 
+def is_in_unit(pid: int, unit: str) -> bool:
+    """Of any manager. systemd puts _ before some names."""
+    return not {unit, f"_{unit}"}.isdisjoint(census.group_of(pid).split("/"))
+
+
 def command_of(pid: int) -> str | None:
     """A checksum of its command, wherever the program is. None for a bare shell or interpreter, which says nothing."""
     words = processes.argv(pid)
@@ -82,7 +87,7 @@ class Lookout:
                 if not returns.is_up(comeback):  # or else these are likely its workers
                     self._due, self._patience = 0.0, 0.0
                 elif self._due is None:
-                    self._due = clock.now() + 30
+                    self._due = clock.now() + _SLOWEST_SECOND_LOOK
         return self._due is not None and clock.now() >= self._due
 
     def looked(self, settled: bool) -> None:
@@ -145,12 +150,13 @@ def _last_pid() -> int:
 
 
 def _resembles(lease: Lease, step: PauseStep, pid: int) -> bool:
-    if step["kind"] == "unit" and step["unit"] in census.group_of(pid):
+    if step["kind"] == "unit" and is_in_unit(pid, step["unit"]):
         return True
     if step["kind"] == "container" and step["container"]:
         known, words = step["container"], processes.argv(pid)
         # Its monitor has its id. docker's does not have its name, so any new container could be its successor.
-        if known["id"] in words or "moby" in words or ("-n" in words and known["name"] in words):
+        successor = "moby" in words if known["engine"] == "docker" else "-n" in words and known["name"] in words
+        if successor or known["id"] in words:
             return True
     if (kind := kind_of(pid)) and any(memo["kind"] == kind for memo in step["servers"]):
         return True

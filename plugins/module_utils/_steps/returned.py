@@ -23,12 +23,13 @@ from .._system.engines import LABEL, NAMES, Engine
 from .._system.errors import Failure
 from .._system.systemd import Manager
 from .._system.text import printable
-from . import container, job_containers, process, serving
-from .return_signs import checksum, command_of
+from . import arrival, inside, job_containers, process, serving
+from .return_signs import checksum, command_of, is_in_unit
 
 # On `cpu` every process is a holder.
 _MODEL_BYTES_ON_CPU = 256 << 20
 _START_SECONDS = 5.0
+_UP = ("active", "activating", "reloading")
 
 
 class Sighting(NamedTuple):
@@ -80,7 +81,9 @@ class Search:
         found = self._other_form(step, new)
         if found is None or self._own_form(step, new):
             return None
-        if step["kind"] in ("unit", "container"):
+        if step["kind"] == "unit":  # an active one need not have a process, as after `compose up -d`
+            return None if Manager(step["uid"]).show(step["unit"], "ActiveState")["ActiveState"] in _UP else found
+        if step["kind"] == "container":
             return found
         users = [trait["uid"] for trait in self.lease.marks(step)["traits"]]
         return found if step["kind"] == "process" and users and processes.uid(found.pids[0]) not in users else None
@@ -115,14 +118,14 @@ class Search:
 
     def _own_form(self, step: PauseStep, new: list[int]) -> Sighting | None:
         if step["kind"] == "unit":
-            inside = [pid for pid in new if _is_in_unit(pid, step["unit"], step["uid"])]
-            facts = Manager(step["uid"]).show(step["unit"], "ActiveState", "InvocationID") if inside else {}
-            if facts.get("ActiveState") in ("active", "activating", "reloading"):
-                return Sighting("the same unit", facts["InvocationID"], inside[:8], own_form=True, same=True)
+            members = [pid for pid in new if _is_in_unit(pid, step["unit"], step["uid"])]
+            facts = Manager(step["uid"]).show(step["unit"], "ActiveState", "InvocationID") if members else {}
+            if facts.get("ActiveState") in _UP:
+                return Sighting("the same unit", facts["InvocationID"], members[:8], own_form=True, same=True)
         elif step["kind"] == "container" and step["container"]:
             # Without a new monitor it has not started, and asking could wake the engine.
             monitors = [pid for pid in new if self.seen[pid].name in ("conmon", "containerd-shim")]
-            state = (container.current(step["container"]) or {}).get("State", {}) if monitors else {}
+            state = (inside.current(step["container"]) or {}).get("State", {}) if monitors else {}
             if state.get("Running") and state.get("Pid"):
                 return Sighting("the same container", state["StartedAt"], [state["Pid"]], own_form=True, same=True)
             self.undecided |= any(map(self._is_starting, monitors))
@@ -156,7 +159,9 @@ class Search:
         for pid in (pid for pid in pids if not self._is_ours(pid)):
             now, who = trait_of(pid), processes.identify(pid)
             here = now["our_network"] and (trait["our_network"] if trait else not step["container"])
-            here = here or bool(step["container"] and step["container"]["id"] == owner_of(pid).name)
+            here = here or _is_at_home(step, pid)
+            if not here and not (trait and now["command"] == trait["command"]):
+                continue  # in another network, its port says nothing
             same = here and trait is not None and all(now[part] == trait[part] for part in ("command", "devices"))
             if not memo["kind"]:  # a command alone says little of a program that we do not know
                 alike = trait is not None and (now["folder"], now["uid"]) == (trait["folder"], trait["uid"])
@@ -189,14 +194,11 @@ class Search:
         line = [pid, *(parent.pid for parent in processes.ancestors(pid))]
         if any(member in parents or marker_of(member) for member in line):
             return True
-        owner = owner_of(pid)
-        if owner.kind != "container" or owner.engine not in NAMES or not owner.name or not steps:
+        facts = container_around(pid) if steps else None
+        if facts is None:
             return False
-        with suppress(Failure):  # then it is not of an engine that our jobs can use
-            facts = Engine(owner.engine, owner.uid).inspect(owner.name)
-            if any(LABEL in (one["Config"].get("Labels") or {}) for one in facts):
-                return True
-        return any(one["id"] == owner.name for one in job_containers.find(self.family(parents)))
+        labelled = LABEL in (facts["Config"].get("Labels") or {})
+        return labelled or any(one["id"] == facts["Id"] for one in job_containers.find(self.family(parents)))
 
     def _is_spared(self, step: PauseStep, pid: int) -> bool:
         """Whether a lease's restore started it."""
@@ -213,8 +215,23 @@ class Search:
         return bool(first) and min(first) >= self.lease.record["acquired"]
 
 
+def container_around(pid: int) -> inside.Inspected | None:
+    owner = owner_of(pid)
+    if owner.kind == "container" and owner.engine in NAMES and owner.name:
+        with suppress(Failure):  # this account cannot use that engine
+            return inside.inspect(Engine(owner.engine, owner.uid), owner.name)
+    return None
+
+
+def _is_at_home(step: PauseStep, pid: int) -> bool:
+    """Whether it is in a container of the step's, or in one that has its name."""
+    homes = [home for home in ([step["container"]] if step["kind"] == "models" else arrival.homes(step)) if home]
+    facts = container_around(pid) if homes else None
+    return facts is not None and any(facts["Name"].lstrip("/") == home["name"] for home in homes)
+
+
 def _is_in_unit(pid: int, unit: str, uid: int | None) -> bool:
-    if unit not in census.group_of(pid):
+    if not is_in_unit(pid, unit):
         return False
     owner = owner_of(pid)
     return unit in (owner.name, owner.unit) and owner.uid == uid
