@@ -37,6 +37,7 @@ def test_a_server_that_returns_is_named_in_the_log_the_status_and_the_receipt(ho
     receipt = release(host)
     assert f"came back during the lease, as pid {pid}" in receipt["warnings"][0]
     assert (receipt["paused"][0]["came_back"], server.pids()) == (1, [pid])
+    assert receipt["suggested_need"] is None
 
 
 def test_under_exclusive_it_is_paused_again_until_the_keeper_gives_up(host):

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from .._record import daemons, launcher
 from .._record.lease import Lease
-from .._record.step_types import PauseStep
+from .._record.step_types import PauseStep, StopStep
 from .._system import census, clock, processes, systemd
 from .._system.errors import Failure
 
@@ -30,7 +30,7 @@ def ends_at_logout(pid: int) -> bool:
     return match is not None and not systemd.lingers(processes.user_name(int(match[1])))
 
 
-def keep_open(lease: Lease, step: PauseStep, session: str) -> None:
+def keep_open(lease: Lease, step: StopStep, session: str) -> None:
     """Before the stop. Root puts a process in the session; a user's own keeper is in another, which does as well."""
     if os.geteuid() == 0:
         name = anchor_name(session)
@@ -67,9 +67,9 @@ def anchor_name(session: str) -> str:
     return "anchor-" + os.path.basename(session)
 
 
-def _lost_with(step: PauseStep, session: str) -> str | None:
+def _lost_with(step: StopStep, session: str) -> str | None:
     """A unit or container of the session's user, if only the step's processes keep any session of that user open."""
-    ending = {memo["identity"][1] for memo in step["servers"] if memo["identity"]}
+    ending = {who[1] for who in step["processes"]}
     groups = list(census.groups_in_use(os.path.dirname(session)))
     staying = {pid for group in groups if _SESSION.fullmatch(group) for pid in census.members(group)} - ending
     if staying and staying - processes.descendants(ending, processes.table()):
