@@ -56,7 +56,9 @@ def clear_the_way(lease: Lease, step: PauseStep, leases: list[Lease]) -> Sightin
             # The keeper died in mid-stop, and a stop that landed later would undo our start.
             kinds.stop_again(lease, step, [Identity.load(who) for who in comeback["identities"]])
         search = Search(lease, leases)
-        stray = search.find_stray(step) if lease.same_boot else None
+        twins = [one for other in leases for one in other.pauses if one["key"] != step["key"] and are_alike(one, step)]
+        may_tell = lease.same_boot and not any(map(return_signs.is_being_undone, twins))
+        stray = search.find_stray(step) if may_tell else None
         if stray and step.get("exclusive") and stray.same and not _why_to_leave(lease, step, stray):
             _stop(lease, step, stray, search)
             lease.note(f"{step['label']} ran as {stray.what}. That copy was ended, to bring it back as it was.")
@@ -83,8 +85,8 @@ def adopt(lease: Lease, step: PauseStep, stray: Sighting) -> Return:
 def spare(lease: Lease, restored: PauseStep, others: list[Lease]) -> None:
     """Under the lock, before a restored step is dropped: what it started is no return to any other pause."""
     for other in (lease, *others):
-        for step in return_signs.watched(other):
-            if step is not restored and step["key"] != restored["key"] and are_alike(step, restored):
+        for step in other.pauses:
+            if step["key"] != restored["key"] and are_alike(step, restored):
                 with suppress(Failure):
                     if sighting := Search(other, [lease, *others]).find(step):
                         other.spare(step, [who for who in map(processes.identify, sighting.pids) if who])

@@ -96,10 +96,11 @@ class Baseline(TypedDict):
 
 
 class Trait(TypedDict):
-    """Of one paused server. The first three are checksums."""
+    """Of one paused server. The first four are checksums."""
 
     command: Optional[str]
     devices: str
+    address: str
     folder: str
     uid: Optional[int]
     our_network: bool

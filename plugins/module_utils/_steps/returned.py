@@ -48,6 +48,7 @@ def trait_of(pid: int) -> Trait:
     return {
         "command": command_of(pid),
         "devices": checksum(sorted(item for item in variables.items() if item[0].endswith("_VISIBLE_DEVICES"))),
+        "address": checksum(sorted(item for item in variables.items() if item[0].endswith(("PORT", "HOST")))),
         "folder": checksum(files.read_link(f"/proc/{pid}/cwd")),
         "uid": processes.uid(pid),
         "our_network": sockets.in_our_network(pid),
@@ -79,7 +80,9 @@ class Search:
         """A copy that the step's undo would not take for its own. The manager is asked only if there is a copy."""
         new = self._new(step)
         found = self._other_form(step, new)
-        if found is None or self._own_form(step, new):
+        if found is None or self._is_spared(step, found.pids[0]) or self._own_form(step, new):
+            return None
+        if not all(memo["listened"] for memo in step["servers"]):  # without a port, it could be a twin
             return None
         if step["kind"] == "unit":  # an active one need not have a process, as after `compose up -d`
             return None if Manager(step["uid"]).show(step["unit"], "ActiveState")["ActiveState"] in _UP else found
@@ -159,15 +162,17 @@ class Search:
         for pid in (pid for pid in pids if not self._is_ours(pid)):
             now, who = trait_of(pid), processes.identify(pid)
             here = now["our_network"] and (trait["our_network"] if trait else not step["container"])
-            here = here or _is_at_home(step, pid)
-            if not here and not (trait and now["command"] == trait["command"]):
+            if not (here or _is_at_home(step, pid)):
                 continue  # in another network, its port says nothing
-            same = here and trait is not None and all(now[part] == trait[part] for part in ("command", "devices"))
-            if not memo["kind"]:  # a command alone says little of a program that we do not know
-                alike = trait is not None and (now["folder"], now["uid"]) == (trait["folder"], trait["uid"])
-                same = same and alike and step["kind"] != "unit"
+            same = trait is not None and all(now[part] == trait[part] for part in ("command", "devices"))
+            if trait and not memo["kind"]:  # a command alone says little of a program that we do not know
+                if now["address"] != trait["address"]:
+                    continue
+                same = (
+                    same and (now["folder"], now["uid"]) == (trait["folder"], trait["uid"]) and step["kind"] != "unit"
+                )
             on_devices = not same and not self._users.isdisjoint(self.family([pid]))
-            if same or on_devices or (here and memo["kind"] and self._listens(pid)):
+            if same or on_devices or (memo["kind"] and self._listens(pid)):
                 yield Sighting(_described(pid), f"{who}", [pid], False, same, on_devices)
             self.undecided |= not (same or on_devices)
 
