@@ -157,6 +157,8 @@ class Account:
         try:
             restored = restore_services(self.store, lease, pauses, watches)
             self.warnings += [] if lease.pauses else views.missing_lines(lease.record.get("missing", []))
+            if lease.closing and not lease.ended and not lease.steps:  # its keeper found it empty during the audit
+                release(self.store, lease, "nothing was left in it")
             return restored
         finally:
             self.read()

@@ -78,10 +78,9 @@ def conclude(store: Store, lease: Lease) -> None:
     lease.set_missing([_shown(one) for one in down[:_MOST_MISSING]])
     if len(down) > _MOST_MISSING:
         lease.note(f"{len(down) - _MOST_MISSING} more ports, units or containers are down than are named here.")
-    if not lease.closing:  # from now on, what the host's owner stops has nothing to do with us
-        lease.save_if_possible()
-        with suppress(OSError):
-            _write(lease, {**before, "audited": True, "services": down})
+    lease.save_if_possible()
+    with suppress(OSError):  # from now on, what the host's owner stops has nothing to do with us
+        _write(lease, {**before, "audited": True, "services": down})
 
 
 def _look(store: Store, lease: Lease, before: Baseline, services: list[Service]) -> list[Service]:
@@ -174,11 +173,11 @@ def _is_of(service: Service, step: PauseStep) -> bool:
 
 
 def _starts_on_request(service: Service, step: PauseStep) -> bool:
-    """The port of a server that goes down with its manager, and that the step does not wait for."""
-    awaited = {memo["identity"][1] for memo in step["servers"] if memo["identity"]}
-    if not service.get("is_server") or service["pid"] not in _pids(step) - awaited:
+    """The port of a server that goes down with its manager, which starts it again only when asked."""
+    launcher = None if step["kind"] == "models" else step.get("launcher")
+    if not (launcher and launcher["on_request"] and service.get("is_server")):
         return False
-    return not any(memo["kind"] == service["owner"] for memo in step["servers"])
+    return service["pid"] in _pids(step) and service["port"] not in launcher["ports"]
 
 
 def _pids(step: PauseStep) -> set[int]:
