@@ -44,7 +44,7 @@ demo: venv ## Play a whole borrow on a lab host; needs root
 crashes: venv ## Crash a borrow at every write and every act; needs root
 	@$(LAB) -m lab.faults.crashes $(ARGS)
 
-soak: venv ## Many borrows with random faults; needs root
+soak: venv ## Many borrows with random faults, or with ARGS=--generated on random hosts; needs root
 	@$(LAB) -m lab.soak $(ARGS)
 
 bench: venv ## Run every benchmark; needs root

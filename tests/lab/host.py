@@ -177,15 +177,18 @@ class Host(Machine):
         self.run([engine, "import", *changes, f"/opt/lab/images/{name}.tar", f"localhost/{name}"], user)
         return f"localhost/{name}"
 
+    def open_nodes(self):
+        """Open AMD's device nodes to all, also after a reboot, as a udev rule would."""
+        self.write("/etc/systemd/system/lab-setup.service.d/open.conf", f"[Service]\nExecStartPost=-{OPEN_NODES}\n")
+        self.run(OPEN_NODES, check=False)
+
     def box(self, tool, name, user="alice"):
         """Create and initialise a container of `toolbox` or `distrobox`. Returns what runs a command in it."""
         if not self.ok(["podman", "image", "exists", BOX], user):
             changes = ["ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin", "LABEL com.github.containers.toolbox=true"]
             self.run(["podman", "import", *(f"--change={one}" for one in changes), "/opt/lab/box/box.tar", BOX], user)
         if tool == "toolbox":
-            # It drops the user's groups, so its users open AMD's nodes to all, also for later boots.
-            self.write("/etc/systemd/system/lab-setup.service.d/open.conf", f"[Service]\nExecStartPost=-{OPEN_NODES}\n")
-            self.run(OPEN_NODES, check=False)
+            self.open_nodes()  # it drops the user's groups
         create, enter = (line.format(name=name, image=BOX) for line in BOXES[tool])
         self.run(f"{create} && {enter} true", user)
         return enter

@@ -14,6 +14,7 @@ from .faults import crew
 from .faults.borrow import NEED, Borrow, job_command
 from .faults.mishaps import MISHAPS
 from .faults.rig import DEVICES, IDLE_TIMEOUT, KINDS, SECRET, is_job
+from .generated import run as generated
 from .group import Lab
 
 # Of the borrows that go through ansible-playbook, which costs several times the rest of a borrow.
@@ -154,7 +155,10 @@ def report(table):
 
 
 def main():
+    if "--generated" in sys.argv:
+        return generated.main([word for word in sys.argv[1:] if word != "--generated"])
     parser = argparse.ArgumentParser(prog="python -m lab.soak", description=__doc__)
+    parser.add_argument("--generated", action="store_true", help="compose the hosts at random; has its own --help")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--first", type=int, default=1, help="the first borrow's number, to repeat one that failed")

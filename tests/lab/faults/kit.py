@@ -8,6 +8,7 @@ import shutil
 from ..common import HERE, LabError, call
 
 FOLDER = "/home/faults"
+GCC = ("gcc", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wno-unused-result")
 MODULES = ("gpu_lease", "llm_pause", "gpu_process", "gpu_container", "gpu_hold", "gpu_info")
 # Compiling is most of what a module call costs, so the host's Python does it once.
 COMPILE = """
@@ -37,13 +38,17 @@ def install(host):
     call("chmod", "-R", "a+rwX", folder)
 
 
-def _compile(folder):
-    here, sim = HERE / "faults", HERE / "sim" / "c"
-    gcc = ["gcc", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wno-unused-result"]
-    call(*gcc, "-shared", "-fPIC", "-o", folder / "inject.so", here / "inject.c")
-    call(*gcc, "-static", f"-I{sim}", "-o", folder / "bystander", here / "witness.c", sim / "client.c")
+def compile_witness(folder):
+    """Under two names: one that passes for an LLM server, and one that does not."""
+    sim = HERE / "sim" / "c"
+    call(*GCC, "-static", f"-I{sim}", "-o", folder / "bystander", HERE / "faults" / "witness.c", sim / "client.c")
     shutil.copy(folder / "bystander", folder / "llama-server")
-    shutil.copy(here / "call.py", folder)
+
+
+def _compile(folder):
+    call(*GCC, "-shared", "-fPIC", "-o", folder / "inject.so", HERE / "faults" / "inject.c")
+    compile_witness(folder)
+    shutil.copy(HERE / "faults" / "call.py", folder)
 
 
 def _fetch_payloads(host, folder):
