@@ -40,6 +40,7 @@ int main(int argc, char **argv) {
     for (int number = 1; number < 32; number++)
         if (number == SIGTERM || !access(FOLDER "/events", F_OK)) signal(number, on_signal);
     if (sim_open(argv[2]) || sim_ask("take", argv[2], "compute", "0", "0")) return note("no-memory"), 1;
+    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
     setsockopt(listener, SOL_SOCKET, SO_REUSEPORT, &yes, sizeof yes);
     if (bind(listener, (struct sockaddr *)&address, sizeof address) || listen(listener, 16)) return note("no-port"), 1;
     for (char request[4096];;) {
