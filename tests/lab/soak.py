@@ -13,7 +13,7 @@ from .common import wait_until
 from .faults import crew
 from .faults.borrow import NEED, Borrow, job_command
 from .faults.mishaps import MISHAPS
-from .faults.rig import DEVICES, IDLE_TIMEOUT, KINDS, SECRET, is_job
+from .faults.rig import DEVICES, IDLE_TIMEOUT, KINDS, SECRET, is_job, servers_on
 from .generated import run as generated
 from .group import Lab
 
@@ -80,6 +80,7 @@ class Trial:
                 "wait": self.wait,
                 "devices": devices,
                 "need": NEED,
+                "servers": servers_on(devices) or [],
                 "idle_timeout": IDLE_TIMEOUT,
                 "disconnect_timeout": 10,
                 "state_dir": self.rig.state_dir or "",

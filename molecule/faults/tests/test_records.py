@@ -74,12 +74,13 @@ def test_the_sample_record_is_released_by_todays_code(rig):
     sample = sample.replace(json.loads(sample)["machine_id"], rig.host.read("/etc/machine-id").strip())
     rig.host.write(f"{folder}/record.json", sample, "alice", mode=0o600)
     rig.host.run(f"systemctl --user stop llm; podman stop llm; kill {rig.copies('process')[0]}", "alice")
-    wait_until(lambda: rig.silent() == list(KINDS))
+    kinds = ["unit", "container", "process"]
+    wait_until(lambda: rig.silent() == kinds)
     result = rig.call("gpu_lease", state="released", lease="train")
     assert not result.get("failed"), result
-    assert {(entry["kind"], entry["healthy"]) for entry in result["receipt"]["paused"]} == {(k, True) for k in KINDS}
+    assert {(entry["kind"], entry["healthy"]) for entry in result["receipt"]["paused"]} == {(k, True) for k in kinds}
     assert result["receipt"]["jobs"][0]["stopped_by"] == "lost"
-    assert rig.verdict(KINDS) == []
+    assert rig.verdict(kinds) == []
 
 
 @pytest.fixture

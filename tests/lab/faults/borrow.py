@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """The module calls of one borrow, made as the train role makes them."""
 
-from .rig import IDLE_TIMEOUT, SECRET
+from .rig import IDLE_TIMEOUT, SECRET, servers_on
 
 NEED = "60G"
 
@@ -27,7 +27,7 @@ class Borrow:
         return bool(self.token)
 
     def pause(self, **more):
-        return self._call("llm_pause", need=NEED, **more)
+        return self._call("llm_pause", need=NEED, servers=servers_on(self.devices), **more)
 
     def hold(self):
         """As train_hold_after does. Its time is passed as the idle timeout is."""

@@ -133,14 +133,16 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m lab.faults.crashes", description=__doc__)
     parser.add_argument("--each", type=int, help="only this many points of each story")
     parser.add_argument("--only", default="", help="only the points whose names contain this")
+    parser.add_argument("--kind", choices=KINDS, help="only this service's stories")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--hosts", type=int, default=4)
     options, began = parser.parse_args(), time.monotonic()
     sys.stdout.reconfigure(line_buffering=True)
+    stories = [story for story in STORIES if options.kind in (None, story.kind)]
     with Lab() as lab:
-        tally, failures = run(crew.rigs(lab, options.hosts), each=options.each, seed=options.seed, only=options.only)
+        tally, failures = run(crew.rigs(lab, options.hosts), stories, options.each, options.seed, options.only)
     print(f"\n{'service':16} {'leases':>6} {'in the':>7} {'crashes':>8}")
-    for story in STORIES:
+    for story in stories:
         print(f"{story.name:16} {story.leases:6} {story.released_by:>7} {tally[story]:8}")
     print(*failures, sep="\n")
     counts = f"{tally['found']} points found, {tally['crashed']} crashes, {tally['missed']} points not reached again"

@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""A host with three services and a bystander, the means to disturb a borrow on it, and the verdict afterwards."""
+"""A host with four services and a bystander, the means to disturb a borrow on it, and the verdict afterwards."""
 
 import contextlib
 import ctypes
 import json
 import mmap
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -15,17 +16,25 @@ from . import kit
 from .caller import Caller
 from .kit import FOLDER
 
-PROFILE = '[{"profile":"nvidia-2","count":6}]'
+PROFILE = '[{"profile":"nvidia-2","count":8}]'
 # Each service spans two devices, so that two leases can need it at once.
-DEVICES = {"unit": [0, 1], "container": [2, 3], "process": [4, 5]}
+DEVICES = {"unit": [0, 1], "container": [2, 3], "process": [4, 5], "command": [6, 7]}
 KINDS = tuple(DEVICES)
-PORTS = {"unit": 8001, "container": 8002, "process": 8003, "bystander": 8004}
+PORTS = {"unit": 8001, "container": 8002, "process": 8003, "command": 8004, "bystander": 8005}
+CONTROL = f"{FOLDER}/ctl"
 SECRET = "a-secret-of-the-rig"
 # In a finished lease's folder. Anything else there is a leftover.
 KEPT = ("receipt.json", "*.status", "job-*.log", "job-*.seen", "gpu_usage_*.csv", "recorder-*.json")
 PATIENCE = 90
 # Long enough for a slow machine. Trials do not wait for it: see Rig.skip_idle_time.
 IDLE_TIMEOUT = 25
+
+
+def servers_on(devices):
+    """The `servers` option for a pause of these devices."""
+    if set(devices).isdisjoint(DEVICES["command"]):
+        return None
+    return ["auto", {"port": PORTS["command"], "stop": [CONTROL, "stop"], "start": f"{CONTROL} start"}]
 
 
 def is_module(argv):
@@ -71,6 +80,7 @@ class Rig:
         host.unit("llm", " ".join(self._command("unit")), self.user, start=False)
         self.image = host.load_image("busybox", self.engine, self.user)
         self._create_container()
+        self._write_control_script()
         self.start(PORTS)
         self.reset()
 
@@ -79,7 +89,7 @@ class Rig:
         self.build()
 
     def _command(self, name):
-        memory = ",".join(f"{index}={'40G' if name in DEVICES else '1G'}" for index in DEVICES.get(name, range(6)))
+        memory = ",".join(f"{index}={'40G' if name in DEVICES else '1G'}" for index in DEVICES.get(name, range(8)))
         program = "llama-server" if name in DEVICES else name
         return [f"{FOLDER}/{program}", name, memory, "--port", str(PORTS[name]), "-m", "model"]
 
@@ -88,6 +98,12 @@ class Rig:
         options = ["--name=llm", "--network=host", f"--volume={FOLDER}:{FOLDER}", *devices]
         self.host.run([self.engine, "create", *options, self.image, *self._command("container")], self.user)
 
+    def _write_control_script(self):
+        """Its start does not look whether the server runs, so a second one shows as a second copy."""
+        start = f"setsid {' '.join(self._command('command'))} >/dev/null 2>&1 </dev/null & echo $! >/tmp/ctl.pid"
+        text = f"#!/bin/sh\ncase $1 in\nstart) {start} ;;\nstop) kill $(cat /tmp/ctl.pid) ;;\nesac\n"
+        self.host.write(CONTROL, text, mode=0o755)
+
     def start(self, names):
         """As their owner would."""
         for name in names:
@@ -95,6 +111,8 @@ class Rig:
                 self.host.systemctl("start llm", self.user)
             elif name == "container":
                 self.host.run([self.engine, "start", "llm"], self.user)
+            elif name == "command":
+                self.host.ssh([CONTROL, "start"], self.user)
             else:
                 self.host.spawn(self._command(name), self.user, env={"HF_TOKEN": SECRET})
         wait_until(lambda: not set(names) & set(self.silent()), PATIENCE, lambda: f"{names}: {self.events()}")
@@ -204,9 +222,14 @@ class Rig:
         units = ("/run/systemd/transient", "/etc/systemd/system", f"/home/{self.user}/.config/systemd/user")
         for folder in (*map(self.path, units), *self.path("/run/user").glob("*/systemd/transient")):
             found += [f"unit {path.name}" for path in (*folder.glob("gpulease-*"), *folder.glob("*/gpulease-*"))]
-        # The hand-started server now lives in one of these.
-        servers = [item for item in found if item.startswith("unit gpulease-server-")]
-        return [item for item in found if item not in servers[:1]]
+        homes = {f"unit {name}" for name in self._server_units()}
+        return [item for item in found if item not in homes]
+
+    def _server_units(self):
+        """Where the servers that have no unit or container of their own now live."""
+        for pid in (*self.copies("process"), *self.copies("command")):
+            with contextlib.suppress(OSError):
+                yield from re.findall(r"gpulease-server-\w+\.service", self.path(f"/proc/{pid}/cgroup").read_text())
 
     def await_quiet(self):
         def quiet():
