@@ -31,7 +31,8 @@ def owner_restarts(trial):
 
 
 def prune(trial):
-    trial.scene.as_owner(f"{trial.scene.engine} container prune --force")
+    # Podman refuses to remove a container whose network a running one shares.
+    trial.host.ssh([trial.scene.engine, "container", "prune", "--force"], trial.plan.owner, check=False)
     return ()
 
 

@@ -9,6 +9,9 @@ from typing import NamedTuple
 GIB = 1 << 30
 # A summary rounds, and unified memory moves a little.
 SLACK = 1.5 * GIB
+# A warning that only mentions a service, such as where its output now goes, does not name its loss or its return.
+SAYS_DOWN = re.compile(r"\b(not (back|restored|started|loaded|answer)|ended during|down|missing|gone|no longer)\b")
+SAYS_RETURNED = re.compile(r"\b(came back|load a model|took .* during the lease)\b")
 # `excused` is the one finding that fails no borrow.
 KINDS = ("excused", "named", "lost", "doubled", "false", "other")
 
@@ -58,9 +61,8 @@ def _mentions(text, words):
     return any(re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", text) for word in words)
 
 
-def _later_warnings(facts):
-    early = [str(warning) for warning in facts.pause.get("warnings") or ()]
-    return [warning for warning in facts.receipt.get("warnings", ()) if warning not in early]
+def _warnings(facts, says):
+    return [warning for warning in facts.receipt.get("warnings", ()) if says.search(warning)]
 
 
 def _words(facts, name):
@@ -70,7 +72,7 @@ def _words(facts, name):
 
 
 def is_named(facts, name):
-    said = [*map(json.dumps, facts.receipt.get("missing", ())), *facts.receipt.get("warnings", ())]
+    said = [*map(json.dumps, facts.receipt.get("missing", ())), *_warnings(facts, SAYS_DOWN)]
     said += [result["msg"] for result in facts.releases if result.get("failed")]
     if facts.pause.get("reason") == "restore_failed":
         said.append(facts.pause["msg"])
@@ -119,6 +121,8 @@ def _false_health(facts):
     for line in first.get("summary", "").splitlines():
         if "answers again" in line and _subject(facts, line.partition("answers again")[0]) in silent:
             yield f"nothing answered after {line!r}"
+    if first.get("reason") == "restore_failed" and not down(facts, facts.after):
+        yield f"all is back, and the release failed: {first['msg']!r}"
     # After a boot, a service can come up by itself at any moment.
     for entry in receipt.get("missing", ()) if not facts.rebooted else ():
         for name, sight in facts.at_release.items():
@@ -133,7 +137,7 @@ def _false_room(facts):
 
 
 def _false_calm(facts):
-    warned = "\n".join(_later_warnings(facts))
+    warned = "\n".join(_warnings(facts, SAYS_RETURNED))
     if facts.returned and not _mentions(warned, [*_words(facts, facts.front), *facts.words["server"]]):
         yield "the server took memory again during the job, and the receipt does not say so"
     if facts.at_refusal and not facts.pause.get("changed"):

@@ -4,6 +4,7 @@
 import contextlib
 import json
 import subprocess
+import time
 
 from ..common import in_cgroup, wait_until
 from . import oracle
@@ -103,7 +104,6 @@ class Trial:
             self.must("gpu_hold", size=f"{HOLD_GIB}GiB", ttl=1, after_job=True)
         wait = f"touch {WORK}/began; until [ -e {WORK}/done ]; do sleep 0.2; done"
         job = ["simgpu", "hold", f"{self.scene.device}={JOB_GIB}G", "--", "sh", "-c", wait]
-        warned = self.warnings()
         self.must("gpu_process", command=job, state="started", release_on_exit=by_keeper)
         wait_until(self.stage.file(f"{WORK}/began").exists, 60, "the job to begin")
         self.facts.explained = set(MISHAPS[plan.mishap].strike(self))
@@ -111,7 +111,8 @@ class Trial:
         if not self.rebooted and (self.may_return or plan.mishap == "owner restarts"):
             self.facts.returned = within(3, lambda: self.device()["held_bytes"] > (JOB_GIB + 10) * GIB, 0.2)
             if self.facts.returned:
-                within(NOTICE, lambda: self.warnings() != warned)
+                time.sleep(1)  # each look at the status costs more than this wait
+                within(NOTICE, self.status_tells_of_a_return, 0.7)
         self.scene.write("done", "")
         if by_keeper and not within(4 * HEALTH_TIMEOUT, self.keeper_is_done):
             self.findings.append(Finding("other", "the keeper did not release the lease"))
@@ -160,18 +161,15 @@ class Trial:
             self.session.communicate(timeout=60)
         self.session = None
 
-    # Only to know when to stop waiting: no verdict rests on the record.
-
-    def _records(self):
-        for path in self.stage.records():
-            with contextlib.suppress(OSError, ValueError):
-                yield json.loads(path.read_text())
-
-    def warnings(self):
-        return [warning for record in self._records() for warning in record["warnings"]]
+    def status_tells_of_a_return(self):
+        return oracle.SAYS_RETURNED.search(json.dumps(self.host.call("gpu_info", user=self.plan.borrower)))
 
     def keeper_is_done(self):
-        return not self.stage.records() or any(step.get("error") for one in self._records() for step in one["steps"])
+        """Or has failed. The record only tells when to stop waiting: no verdict rests on it."""
+        with contextlib.suppress(OSError, ValueError):
+            records = [json.loads(path.read_text()) for path in self.stage.records()]
+            return not records or any(step.get("error") for record in records for step in record["steps"])
+        return False
 
     # Looking.
 
