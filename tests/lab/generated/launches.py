@@ -75,6 +75,8 @@ def _manager(scene, command):
         children = scene.host.http(url, timeout=5)
         return bool(children and children.json()) and listens()
 
+    if scene.random.random() < 0.6:  # as a refusal advises
+        scene.items = ["auto", {"process": "manager.py"}]
     scene.serve("manager", MANAGER_PORT, ["manager.py"], ("manager.py",))
     scene.front, server.part_of, server.answers = "manager", "manager", in_its_charge
     scene.load = server.wake = lambda: scene.host.http(f"{url}/load", {}, timeout=5)

@@ -2,6 +2,7 @@
 """A host that serves one generated borrow after another, and what can be seen of it without asking the product."""
 
 import contextlib
+import glob
 import os
 import shutil
 from pathlib import Path
@@ -23,6 +24,11 @@ def within(seconds, condition, interval=0.1):
     with contextlib.suppress(TimeoutError):
         return bool(wait_until(condition, seconds, interval=interval))
     return False
+
+
+def _find(folder, *patterns):
+    """Unlike Path.glob, this passes over a folder that goes meanwhile."""
+    return [Path(path) for pattern in patterns for path in glob.glob(f"{folder}/{pattern}")]
 
 
 class Stage:
@@ -64,7 +70,7 @@ class Stage:
                 5,
                 lambda: not self.ledger()["holders"] and not self.host.out("ss -Hltn 'sport != :22 and sport < :9000'"),
             )
-        except LabError:
+        except (LabError, TimeoutError):
             clean = False
         if not clean or self.records():
             self.discard()
@@ -82,8 +88,7 @@ class Stage:
                 "podman rm --all --force --time 0" if engine == "podman" else "docker ps -aq | xargs -r docker rm -f"
             )
             host.ssh(remove, user)
-        scopes = [f"user.slice/*/{name}" for name in ("session-*.scope", "*/tmux-*.scope", "*/*/tmux-*.scope")]
-        for scope in (path for pattern in scopes for path in self.host.cgroup.glob(pattern)):
+        for scope in _find(host.cgroup / "user.slice", "*/session-*.scope", "*/*/tmux-*.scope", "*/*/*/tmux-*.scope"):
             with contextlib.suppress(OSError):
                 (scope / "cgroup.kill").write_text("1")
         wait_until(lambda: not self.has_manager("bob"), 20, "bob's manager to end")
@@ -111,8 +116,8 @@ class Stage:
         return self.host.run("/usr/local/bin/simgpu state").json()
 
     def records(self):
-        stores = [self.path("/var/lib/gpulease"), *self.path("/home").glob("*/.local/state/gpulease")]
-        return [path for store in stores for path in store.glob("*/leases/*/record.json")]
+        stores = ("var/lib/gpulease", "home/*/.local/state/gpulease")
+        return _find(self.path("/"), *(f"{store}/*/leases/*/record.json" for store in stores))
 
     def processes(self):
         """Each one's parent and command line, by pid."""
