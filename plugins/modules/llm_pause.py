@@ -181,6 +181,11 @@ restored:
       elements: str
       sample: [qwen3-32b]
     pid: {description: Its new process., returned: for a process that was started again, type: int, sample: 4360}
+    came_back:
+      description: How often it came back by itself during the pause.
+      returned: if it did
+      type: int
+      sample: 1
     left_to:
       description: The lease that still needs it paused, and will restore it.
       returned: if another lease shares the pause

@@ -88,7 +88,7 @@ def older_release(rig):
     """gpu_lease from a release with a lower version, which cannot restore a hand-started server."""
     changes = {
         "_record/code.py": ("\nVERSION = ", "\nVERSION = [0, 0, 1]  # "),
-        "_steps/kinds.py": ('"process": process, ', ""),
+        "_steps/kinds.py": ('"process": process,', ""),
     }
     with zipfile.ZipFile(rig.folder / "gpu_lease.zip") as new, zipfile.ZipFile(rig.folder / "older.zip", "w") as old:
         for name in (name for name in new.namelist() if name.endswith(".py")):

@@ -173,11 +173,11 @@ def _is_of(service: Service, step: PauseStep) -> bool:
 
 
 def _starts_on_request(service: Service, step: PauseStep) -> bool:
-    """The port of a server that goes down with its manager, which starts it again only when asked."""
-    launcher = None if step["kind"] == "models" else step.get("launcher")
-    if not (launcher and launcher["on_request"] and service.get("is_server")):
+    """The port of a server that its manager need not start again until it is asked to. The restore says so itself."""
+    on_request = step["kind"] != "models" and "launcher" in step and step["launcher"]["on_request"]
+    if not service.get("is_server") or service["pid"] not in _pids(step):
         return False
-    return service["pid"] in _pids(step) and service["port"] not in launcher["ports"]
+    return on_request or not any(memo["kind"] == service["owner"] for memo in step["servers"])
 
 
 def _pids(step: PauseStep) -> set[int]:

@@ -75,7 +75,7 @@ def adopt(lease: Lease, step: PauseStep, stray: Sighting) -> Return:
     def where() -> serving.ServiceProcesses:
         if not tops or not all(map(processes.alive, tops)):
             raise Failure("restore_failed", f"It ran as {stray.what}, which has exited since.")
-        return serving.ServiceProcesses(processes.descendants(stray.pids, processes.table()), container)
+        return serving.ServiceProcesses(processes.family(stray.pids), container)
 
     seen = serving.await_return(lease, step, where, clock.now())
     lease.note(f"{step['label']} was not started, nor what was stopped with it: its server runs as {stray.what}.")

@@ -68,7 +68,7 @@ class Traffic:
 
         if not wanted():
             return False
-        family = processes.descendants([self.api.pid], processes.table())
+        family = processes.family([self.api.pid])
         before = _work(family)[0]
         clock.wait_for(lambda: not wanted() or _work(family)[0] > before + 1, _QUIET_SECONDS, slowest=0.01)
         ticks, running = _work(family)

@@ -110,5 +110,5 @@ class _Home:
         pids = self.members()
         if self.known.get("entered") and all(memo["kind"] for memo in self.memos):  # it can have others like them
             found = [api.pid for memo in self.memos for api in serving.find(memo, pids)]
-            pids = processes.descendants(found, processes.table())
+            pids = processes.family(found)
         return ServiceProcesses(pids, self.facts)

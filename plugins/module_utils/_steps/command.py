@@ -102,7 +102,7 @@ def _candidates(step: CommandStep) -> set[int]:
     """The servers of its kinds at its ports, whoever has started them."""
     pids = [pid for pid in processes.pids() if sockets.in_our_network(pid)]
     found = [api.pid for memo in step["servers"] if memo["kind"] for api in serving.find(memo, pids)]
-    return processes.descendants(found, processes.table())
+    return processes.family(found)
 
 
 def _answers(step: CommandStep) -> bool:

@@ -41,7 +41,7 @@ def bring_back(lease: Lease, step: ContainerStep) -> Return:
         nonlocal seen
         if not processes.stat(seen["State"]["Pid"]):
             seen = _running(_reference(step), seen["Id"], None)
-        return serving.ServiceProcesses(processes.descendants([seen["State"]["Pid"]], processes.table()), seen)
+        return serving.ServiceProcesses(processes.family([seen["State"]["Pid"]]), seen)
 
     back = arrival.await_all(lease, step, look, began)
     if problems:

@@ -52,7 +52,7 @@ def read(pid: int) -> ProcessLaunch:
         raise _cannot(f"its folder, {folder.removesuffix(_DELETED)}, is gone")
     folder = first_folder(pid, folder, environment)
     path, words, notes = _command(pid, argv, program, folder, environment)
-    own = sockets.inodes(processes.descendants([pid], processes.table()))
+    own = sockets.inodes(processes.family([pid]))
     return {
         "path": raw(path),
         "argv": [raw(word) for word in words],

@@ -84,7 +84,7 @@ def _bring_back(lease: Lease, step: ProcessStep, started: ProcessStep) -> Return
             top = _instance(lease, step) or _died(lease, started)  # it may have put itself in the background
         if started["id"] in processes.argv(top.pid):  # until the shim has become the server, there is nothing to ask
             return serving.ServiceProcesses(set())
-        return serving.ServiceProcesses(processes.descendants([top.pid], processes.table()))
+        return serving.ServiceProcesses(processes.family([top.pid]))
 
     seen = arrival.await_all(lease, step, look, began)
     if top == relaunch.running(lease, started):

@@ -97,7 +97,7 @@ def find_healthy(api: Api, memo: ServerMemo, listeners: list[Listener], containe
 
 
 def connected(api: Api, container: dict[str, Any] | None = None, memo: ServerMemo | None = None) -> Api:
-    family = processes.descendants([api.pid], processes.table())
+    family = processes.family([api.pid])
     return reach.connect(api, family, container, _socket_before(api, memo) if memo else None)
 
 
@@ -180,7 +180,7 @@ def _await(
 
 def _sockets(api: Api, memo: ServerMemo, service: ServiceProcesses, is_last: bool) -> list[Listener]:
     """Looked up anew each time: a starting server opens others first. At the very end, any of its own will do."""
-    family = processes.descendants([api.pid], processes.table()) if memo["kind"] else service.pids
+    family = processes.family([api.pid]) if memo["kind"] else service.pids
     found = reach.candidates(api, family, _socket_before(api, memo))
     return found or (reach.candidates(api, family) if is_last else [])
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from .._record.lease import Lease
 from .._record.record_types import Return
 from .._record.step_types import UnitStep
-from .._system import clock, files, processes
+from .._system import census, clock, processes
 from .._system.errors import Failure
 from .._system.systemd import Manager, lingers
 from .._system.text import listed
@@ -93,12 +93,7 @@ def _logged_out(uid: int | None) -> bool:
 
 
 def _in_control_group(group: str) -> set[int]:
-    found = set()
-    for pid in processes.pids():
-        text = files.read_bytes(f"/proc/{pid}/cgroup") or b""
-        if f":{group}\n".encode() in text or f":{group}/".encode() in text:
-            found.add(pid)
-    return found
+    return {pid for below in census.groups_in_use(group) for pid in census.members(below)}
 
 
 class _Watcher:
@@ -117,7 +112,7 @@ class _Watcher:
         pids = _in_control_group(self.facts["ControlGroup"]) if self.facts["ControlGroup"] else set()
         if self.main:
             pids.add(self.main.pid)
-        return serving.ServiceProcesses(processes.descendants(pids, processes.table()))
+        return serving.ServiceProcesses(processes.family(pids))
 
     def _ask(self) -> None:
         (self.facts,) = unit_graph.show(Manager(self.step["uid"]), [self.step["unit"]])

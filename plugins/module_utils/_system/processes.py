@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from . import clock, text
-from .files import read_bytes, read_text
+from .files import list_folder, read_bytes, read_text
 
 KILL_WAIT = 10.0
 _STAT_FIELDS = (1, 2, 3, 4, 6, 17, 19, 21)
@@ -97,6 +97,20 @@ def descendants(roots: Iterable[int], known: dict[int, Stat]) -> set[int]:
         if pid not in found:
             found.add(pid)
             queue += children.get(pid, [])
+    return found
+
+
+def family(roots: Iterable[int]) -> set[int]:
+    """The same, without reading every process. It can miss a child while another exits, so it is no basis for a stop."""
+    if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):  # an option of the kernel
+        return descendants(roots, table())
+    found, queue = set(), list(roots)
+    while queue:
+        pid = queue.pop()
+        if pid not in found:
+            found.add(pid)
+            for thread in list_folder(f"/proc/{pid}/task"):
+                queue += map(int, (read_bytes(f"/proc/{pid}/task/{thread}/children") or b"").split())
     return found
 
 

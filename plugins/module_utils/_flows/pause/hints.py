@@ -51,7 +51,7 @@ def listener(pid: int) -> str | None:
     """For a holder that is no recognised server, if it, a child or its parent listens."""
     owner, parent = owner_of(pid), next(processes.ancestors(pid), None)
     is_worker = parent is not None and parent.pid != 1 and processes.uid(parent.pid) == processes.uid(pid)
-    ports = ports_of(processes.descendants([pid], processes.table()))
+    ports = ports_of(processes.family([pid]))
     ports = ports or (ports_of({parent.pid}) if parent and is_worker else set())
     if ports and owner.kind == "container" and owner.name:
         user = "" if owner.uid in (None, os.geteuid()) else f", user: {_scalar(processes.user_name(owner.uid or 0))}"
