@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """A paused server that comes back during the lease."""
 
+import urllib.request
 from pathlib import Path
+
+import pytest
 
 from flows.host import JOB, alive, kill, parent_of, wait_until
 
@@ -159,3 +162,21 @@ def test_a_stop_that_the_keeper_did_not_finish_is_finished_before_the_restore(ho
     assert alive(pid) and parent_of(pid) == 1
     assert release(host)["paused"][0]["pid"] != pid
     assert not alive(pid) and server.healthy()
+
+
+@pytest.mark.parametrize(
+    ("command", "wake", "exclusive"),
+    [
+        ("vllm serve m --enable-sleep-mode", "/wake_up", False),
+        ("sglang serve --enable-memory-saver --enable-weights-cpu-backup", "/resume_memory_occupation", True),
+    ],
+)
+def test_a_sleeping_server_that_is_woken_is_named_and_under_exclusive_paused_again(host, command, wake, exclusive):
+    server = host.server(command=f"{command} --admin-api-key boss", VLLM_SERVER_DEV_MODE=1)
+    log = borrow(host, exclusive=exclusive)
+    request = urllib.request.Request(f"http://127.0.0.1:8000{wake}", b"{}", {"Authorization": "Bearer boss"})
+    urllib.request.urlopen(request).close()
+    said(log, "came back during the lease: it was woken")
+    wait_until(lambda: (host.held() < 5) == exclusive)
+    receipt = release(host)
+    assert (len(receipt["warnings"]), server.healthy(), host.held() >= 30) == (1, True, True)

@@ -28,7 +28,7 @@ def tend(store: Store, folder: str) -> None:
         noted = len(lease.record["warnings"])
         for step in lease.steps:
             with suppress(Exception):
-                if step["kind"] == "models" and step["reloads"] and not restorers.is_under_way(step):
+                if step["kind"] == "models" and not restorers.is_under_way(step):
                     models.tend(lease, step)
                 elif step["kind"] == "watch" and watch_signs.worth_a_look(step):
                     watch.look(lease, step)

@@ -50,7 +50,7 @@ class Keeper:
         self.folder = folder
         self.store = Store.around(folder)
         self.lease: Lease | None = None
-        self.tended = self.looked = self.last_seen_work = 0.0
+        self.tended = self.asked = self.looked = self.last_seen_work = 0.0
         self.began = clock.now()
         self.lookout = return_signs.Lookout()
 
@@ -89,7 +89,9 @@ class Keeper:
         """Without linger, a login starts us after a reboot. What we start ends at logout, unlike what a call starts."""
         if lease.same_boot or lease.record["launcher"] != "detached" or clock.now() >= self.began + LOGIN_HEAD_START:
             return False
-        return "/user@" in census.group_of(os.getpid()) and any(step["kind"] == "process" for step in lease.pauses)
+        return "/user@" in census.group_of(os.getpid()) and any(
+            step["kind"] in ("process", "command") for step in lease.pauses
+        )
 
     def _watch_pauses(self, lease: Lease) -> None:
         def look() -> bool:
@@ -132,8 +134,9 @@ class Keeper:
                 self.last_seen_work = self.looked
 
     def _tend(self, lease: Lease) -> None:
-        can_reload = any(step["kind"] == "models" and step["reloads"] for step in lease.pauses)
-        if can_reload or any(map(watch_signs.worth_a_look, lease.watches)):
+        to_ask = any(step["kind"] == "models" and watch_signs.worth_asking(step, self.asked) for step in lease.pauses)
+        if to_ask or any(map(watch_signs.worth_a_look, lease.watches)):
+            self.asked = clock.now()
             from . import chores  # before the fork, since this comes round every few seconds
 
             _in_child(lambda: chores.tend(self.store, self.folder))

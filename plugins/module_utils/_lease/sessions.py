@@ -57,6 +57,8 @@ def rejoin(lease: Lease, step: PauseStep, pid: int | None) -> None:
             for member in census.members(f"/system.slice/gpulease-server-{step.get('id')}.service"):
                 with suppress(OSError):  # it has exited, or the session was ended
                     census.move(member, marks["session"])
+    # What a start command leaves running is where we are.
+    pid = os.getpid() if step["kind"] == "command" and lease.record["launcher"] == "detached" else pid
     if pid and ends_at_logout(pid) and not marks["ended_at_logout"]:
         user = processes.user_name(processes.uid(pid) or 0)
         advice = f"Start it again from a login, or run once on the host: loginctl enable-linger {user}"

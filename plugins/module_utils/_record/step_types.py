@@ -279,6 +279,8 @@ class CommandStep(StopFields, CommandStop):
 
 class _ModelsExtras(TypedDict, total=False):
     returned_at: float
+    in_children: bool  # a model that it loads is a process of its own
+    woken: int  # how often a server that no request wakes was found awake
     restart: Union[UnitStep, ContainerStep, ProcessStep, CommandStep]  # what would start it, if it dies meanwhile
 
 

@@ -56,6 +56,7 @@ class Api:
     UNLOADING = "unloaded"  # for people
     UNLOAD_WAITS = False  # unloading lets running requests finish
     LOADS_IN_CHILDREN = False
+    SAYS_IF_UNLOADED = True  # `models` is empty after an unload
     LOADS_ANYWAY = False  # a model that a client has loaded first may have other settings
     ASK_ONLY_WITH_CLIENTS = False  # whether it is busy
     FORWARDS = False  # it passes requests on to servers that it runs, and does not count them all

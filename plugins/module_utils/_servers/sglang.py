@@ -13,6 +13,7 @@ class Adapter(Api):
     PORT = 30000
     TLS_FROM = ("--ssl-certfile",)
     UNLOADING = "released"
+    SAYS_IF_UNLOADED = False
 
     def cannot_unload(self, unified: bool) -> str | None:
         saver = self.setting("--enable-memory-saver") is not None

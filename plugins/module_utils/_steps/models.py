@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from .._probe.devices import survey
+from .._record import returns
 from .._record.lease import Lease
 from .._record.record_types import Return
 from .._record.step_types import ModelsStep, StopStep
@@ -26,6 +28,7 @@ _UNANNOUNCED_SECONDS = 5.0
 _LOOK_EVERY = 0.5
 # The keeper holds the lock while it unloads.
 _TEND_SECONDS = 20.0
+_DRAIN_SECONDS = 5.0
 _STARTS: dict[str, Callable[[Lease, Any], Return]] = {
     "unit": unit.bring_back,
     "container": container.bring_back,
@@ -38,7 +41,8 @@ def locate(step: ModelsStep) -> tuple[Api | None, bool]:
     """The step's server as it runs now, and whether it is still the same process."""
     memo = step["servers"][0]
     who = processes.Identity.load(memo["identity"]) if memo["identity"] else None
-    inspected = inside.current(step["container"]) if step["container"] else None
+    is_here = who is not None and processes.alive(who) and in_our_network(who.pid)  # then the engine need not be asked
+    inspected = inside.current(step["container"]) if step["container"] and not (is_here and _has_port(step)) else None
     if who and processes.alive(who):
         return serving.connected(reach.adapter(memo["kind"], who.pid, memo["key"]), inspected, memo), True
     if step["container"]:
@@ -52,7 +56,11 @@ def locate(step: ModelsStep) -> tuple[Api | None, bool]:
 def tend(lease: Lease, step: ModelsStep) -> None:
     """Unload what a client has loaded again, once its request is answered or has had its time."""
     with suppress(ServerError, Failure), checked_answers():
-        api, _same = locate(step)
+        api, same = locate(step)
+        if not step["reloads"]:  # a new process is the watch's to find
+            if api and same:
+                _tend_sleeper(lease, step, api)
+            return
         loaded = api.models() if api else None
         if not api or not loaded:
             if step.pop("returned_at", None):
@@ -64,6 +72,40 @@ def tend(lease: Lease, step: ModelsStep) -> None:
             lease.save_if_possible()
         if clock.now() >= step["returned_at"] + step["drain_timeout"] or not Traffic(api).busy():
             api.unload(loaded, step["unified"], _TEND_SECONDS)
+
+
+def _tend_sleeper(lease: Lease, step: ModelsStep, api: Api) -> None:
+    """No request wakes it, so whoever did meant to. Only `exclusive` overrules them, and only so often."""
+    if step["state"] != "paused" or step.get("woken", 0) > returns.MOST_TIMES or not _is_awake(step, api):
+        return
+    step["woken"] = step.get("woken", 0) + 1
+    again = step.get("exclusive") and step["woken"] <= returns.MOST_TIMES
+    ending = "It is left awake." if step.get("exclusive") else "Set exclusive to keep it down."
+    lease.note(
+        f"{step['label']} came back during the lease: it was woken. {'It is paused again.' if again else ending}"
+    )
+    if not again:
+        step["woken"] = returns.MOST_TIMES + 1
+    lease.save_if_possible()
+    if again:
+        Traffic(api).drain(min(_DRAIN_SECONDS, step["drain_timeout"]))
+        api.unload(api.models() or [], step["unified"], _TEND_SECONDS)
+
+
+def _is_awake(step: ModelsStep, api: Api) -> bool:
+    if api.SAYS_IF_UNLOADED:
+        return bool(api.models())
+    before, freed, family = (
+        sum(step["held_before"].values()),
+        sum(step["held_bytes"].values()),
+        processes.family([api.pid]),
+    )
+    uses = survey(list(step["held_before"]), with_uses=True).reading.uses if freed else []
+    return sum(use.used_bytes or 0 for use in uses if use.pid in family) > before - freed / 2 > 0
+
+
+def _has_port(step: ModelsStep) -> bool:
+    return step["servers"][0].get("listener", [None, None])[1] is not None
 
 
 def finish_pause(lease: Lease, step: ModelsStep) -> None:
@@ -88,6 +130,13 @@ def bring_back(lease: Lease, step: ModelsStep) -> Return:
         return _bring_back_dead(lease, step)
     if not same:
         return serving.await_return(lease, step, lambda: _processes(step), began)
+    with suppress(ServerError, Failure), checked_answers():  # since the keeper's last look
+        if (
+            step["state"] == "paused"
+            and not (step["reloads"] or "woken" in step or "error" in step)
+            and _is_awake(step, api)
+        ):
+            lease.note(f"{step['label']} was found awake at the restore.")
     load = partial(api.resume, memo["models"] or [], step["unified"], step["health_timeout"])
     # A step that is still `stopping` took nothing away. `load_models` asks for health, if it ever answered.
     models = serving.load_models(lease, step, api, memo, load if step["state"] == "paused" else dict)

@@ -101,7 +101,7 @@ def descendants(roots: Iterable[int], known: dict[int, Stat]) -> set[int]:
 
 
 def family(roots: Iterable[int]) -> set[int]:
-    """The same, without reading every process. It can miss a child while another exits, so it is no basis for a stop."""
+    """The same, without reading every process. It can miss a child while another exits, so no stop rests on it."""
     if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):  # an option of the kernel
         return descendants(roots, table())
     found, queue = set(), list(roots)

@@ -10,7 +10,9 @@ GIB = 1 << 30
 # A summary rounds, and unified memory moves a little.
 SLACK = 1.5 * GIB
 # A warning that only mentions a service, such as where its output now goes, does not name its loss or its return.
-SAYS_DOWN = re.compile(r"\b(not (back|restored|started|loaded|answer)|ended during|down|missing|gone|no longer)\b")
+SAYS_DOWN = re.compile(
+    r"\b(not (back|restored|started|loaded|answer)|ended during|down|missing|gone|no longer|will end)\b"
+)
 SAYS_RETURNED = re.compile(r"\b(came back|load a model|took .* during the lease)\b")
 # `excused` is the one finding that fails no borrow.
 KINDS = ("excused", "named", "lost", "doubled", "false", "other")

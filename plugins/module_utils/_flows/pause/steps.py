@@ -68,6 +68,7 @@ class Steps:
             "server_uid": processes.uid(server.pid),
             "managed": target.kind != "process",
             "reloads": server.api.reloads(),
+            "in_children": server.api.LOADS_IN_CHILDREN,
             "no_stop": target.no_stop,
         }
         if not target.no_stop and len(target.servers) == 1:
