@@ -8,13 +8,34 @@ releases:
   0.2.0:
     release_date: "2026-12-26"
     changes:
-      release_summary: Following a job costs little, and one slow server no longer holds up an account's other leases.
+      release_summary: A server is paused through its owner, watched while it is paused, and the host is audited
+        afterwards. Following a job costs little, and one slow server no longer holds up an account's other leases.
       minor_changes:
         - gpu_container, gpu_process - a running job is followed without a module call for each poll.
         - gpu_container, gpu_process, train - the result has an ``outcome``.
         - gpu_hold - ``state=prepared`` checks the options and pulls the image, with no lease.
         - gpu_info - a damaged receipt is named, and an unreadable lease has the ``reason`` ``bad_record``.
+        - gpu_lease - the receipt's ``missing`` names the ports, units and containers that are down after the restore.
+        - llm_pause - a paused server that comes back is named. Under ``exclusive`` it is paused again, up to five times.
+        - llm_pause - an item of ``servers`` can have ``stop`` and ``start`` commands.
+        - llm_pause - servers under toolbox, distrobox, ``exec``, ``docker compose up`` and ``run --rm`` are paused.
+        - llm_pause - a server that is left, and any other holder that listens, comes with the ``servers`` item that
+          would pause it.
+        - llm_pause - Lemonade, llama-cpp-python, llamafile, LocalAI, RamaLama, SGLang's router, TabbyAPI,
+          ``transformers serve``, ``llama serve`` and Nix's wrappers are recognised.
       bugfixes:
+        - A server that a script or ``uv run`` launched is stopped and started through that launcher. One that a
+          hand-started manager, a notebook or a running CI job launched is left, unless ``servers`` names the launcher.
+        - A container's side-cars return with it, and a paused container that was pruned is made again.
+        - Pausing the last process of a login no longer logs its user out, and nothing is restored during a shutdown.
+        - A restore asks for health where the server answered before, which mends the restore of a stopped vLLM.
+        - llama-swap gets its profile back, and its ``/upstream`` and ``/comfyui`` requests are drained.
+        - Each model is restored by itself. One that cannot be is a warning, and ``models`` lists only those that are back.
+        - An unloaded server that is late is awaited. One that has died is started again, or is ``restore_failed``.
+        - vLLM before 0.17 and SGLang before 1.0 are stopped, never put to sleep. ComfyUI's lost queue is named.
+        - Free memory is measured after the last act of a pause, and 16 MiB of disk are kept for the restore.
+        - The container of a process job's ``docker run`` ends with the job.
+        - A secret is masked also when it is printed stripped, line by line, or split by colour codes.
         - A damaged record or receipt is ``bad_record`` for that file alone, whichever field is wrong.
         - A server that is slow to return no longer delays other leases, new leases or ``forget``.
         - A clear or an image pull counts as use of its lease, and a hold's image is pulled before anything is paused.

@@ -22,7 +22,7 @@ from .common import REPO, unavailable
 # Lab tests spend part of their time waiting, so it takes three to fill two cores.
 WORKERS = 3
 # The slowest come first, so that the workers end together. A scenario not named here goes before them all.
-ORDER = ["shared", "story", "pause", "fleet", "clear", "monitor", "released", "faults", "default"]
+ORDER = ["pause", "story", "shared", "faults", "fleet", "clear", "monitor", "released", "default"]
 TIMEOUT = 20 * 60
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 MAKE = ["make", "--no-print-directory"]

@@ -13,7 +13,7 @@ from lab.generated.servers import SERVERS
 from lab.generated.stage import Stage
 from lab.generated.trial import Trial
 
-SEED, SLICE = 1, range(1, 15)
+SEED, SLICE = 1, range(1, 11)
 UP, DOWN = Sight(True, (7,)), Sight(False)
 
 

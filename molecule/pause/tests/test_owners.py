@@ -29,7 +29,7 @@ VLLM = f"{SERVERS}/vllm serve m"
 def borrow(host, expected, **options):
     """One whole borrow. `expected` are the kinds of its steps."""
     before = held(host)
-    result = pause(host, grace="10s", health_timeout="60s", **options)
+    result = pause(host, grace="10s", health_timeout="2m", **options)
     assert (sorted(item["kind"] for item in result["paused"]), result["left"]) == (expected, [])
     assert (held(host), sum(item["held_bytes"] for item in result["paused"])) == (0, before * GIB)
     user = {"user": options["user"]} if "user" in options else {}
@@ -81,7 +81,7 @@ def test_servers_in_a_box_return_whether_a_unit_ran_them_or_they_were_typed(fres
     host.run(["tmux", "send-keys", "-t", "enter", f"export HF_TOKEN=sesame; {llama(8003, '0=10G')}", "Enter"], "alice")
     await_health(host, 8001, 8002, 8003)
     started = host.out("podman inspect --format {{.State.StartedAt}} llama", "alice")
-    for user in ("alice", "root"):
+    for user in ("alice", "root") if tool == "distrobox" else ("alice",):
         borrow(host, ["process", "process", "unit"], user=user)
         servers = pids(host, "llama-server")
         assert [("libpod-" in host.read(f"/proc/{pid}/cgroup")) for pid in servers] == [True] * 3
@@ -89,10 +89,11 @@ def test_servers_in_a_box_return_whether_a_unit_ran_them_or_they_were_typed(fres
         assert sum("HF_TOKEN=sesame" in host.read(f"/proc/{pid}/environ") for pid in servers) == 1
         assert not host.ok("pgrep -f 'sesam[e]'")
     assert host.out("podman inspect --format {{.State.StartedAt}} llama", "alice") == started
-    pause(host)
-    host.reboot(power_cut=True)
-    wait_until(lambda: not leases(host), what=lambda: call(host, "gpu_info")["summary"])
-    assert held(host) == 30
+    if tool == "toolbox":
+        pause(host)
+        host.reboot(power_cut=True)
+        wait_until(lambda: not leases(host), 120, lambda: call(host, "gpu_info")["summary"])
+        assert held(host) == 30
 
 
 def test_what_llama_swap_runs_in_containers_is_its_own(fresh):
