@@ -110,7 +110,7 @@ def test_a_manager_keeps_its_server_until_it_is_named_and_is_restored_once_it_is
     assert (alive(pid), host.held()) == (False, 0)
     result = host.call("pause", state="restored")
     assert result["restored"][0]["healthy"] is None
-    assert "modeld.py starts vllm on request" in " ".join(result["warnings"])
+    assert "modeld.py had not started vllm" in " ".join(result["warnings"])
     assert (front.ask("/"), server.pids()) == ((200, ""), [])
 
 

@@ -53,7 +53,7 @@ def test_a_manager_in_a_unit_is_restored_without_its_server_and_loads_one_copy(f
     await_health(host, 8001)
     assert [item["name"] for item in pause(host, need="40G")["paused"]] == ["modeld.service"]
     said = warnings(pause(host, state="restored"))
-    assert ("starts llama-server on request" in said, "down after the restore" in said) == (True, False)
+    assert ("had not started llama-server" in said, "down after the restore" in said) == (True, False)
     assert (pids(host, "llama-server"), leases(host)) == ([], [])
     child = host.http("localhost:13305/load").stdout
     await_health(host, 8001)

@@ -22,14 +22,16 @@ from .serving import ServiceProcesses
 Look = Callable[[], ServiceProcesses]
 # How long a program that loads on request is given to start a server unasked: once it listens, or if it never does.
 _AFTER_LISTENING, _WITHOUT_A_PORT = 2.0, 30.0
+_FOR_COMPANIONS = 60.0
 _ASK_ENGINE_EVERY = 0.3
 
 
 def await_all(lease: Lease, step: StopStep, look: Look, began: float) -> Return:
     """`look` gives the processes of what was started, and raises a Failure as soon as that has died."""
     deadline, launcher = began + step["health_timeout"], step.get("launcher")
-    if launcher:
-        _await_ports(lease, step, launcher, look, deadline)
+    if launcher and launcher["on_request"] and (silent := _await_ports(lease, step, launcher, look, deadline)):
+        waited = show_duration(step["health_timeout"])
+        raise Failure("restore_failed", f"After {waited}, {launcher['name']} does not listen on port {listed(silent)}.")
     healthy: list[bool | None] = []
     models: list[str] = []
     for home, memos in _by_home(step):
@@ -39,12 +41,17 @@ def await_all(lease: Lease, step: StopStep, look: Look, began: float) -> Return:
             for memo in (memo for memo in memos if memo not in started):
                 healthy.append(None)
                 it = memo["kind"] or "its server"
-                lease.note(f"{step['label']} runs again. {launcher['name']} starts {it} on request, and had not yet.")
+                unasked = f"{launcher['name']} had not started {it}, and may do so only on request"
+                lease.note(f"{step['label']} runs again. {unasked}.")
             memos = started
         if memos:
             seen = serving.await_return(lease, cast(StopStep, {**step, "servers": memos}), there, began)
             healthy.append(seen["healthy"])
             models += seen.get("models", ())
+    if launcher and not launcher["on_request"]:
+        limit = min(deadline, clock.now() + _FOR_COMPANIONS)
+        if silent := _await_ports(lease, step, launcher, look, limit):
+            lease.note(f"What {launcher['name']} ran beside {step['label']} is not back on port {listed(silent)}.")
     return {"healthy": False if False in healthy else True if healthy and all(healthy) else None, "models": models}
 
 
@@ -69,16 +76,17 @@ def _by_home(step: StopStep) -> list[tuple[ContainerRef | None, list[ServerMemo]
     return list(groups.values())
 
 
-def _await_ports(lease: Lease, step: StopStep, launcher: LauncherMemo, look: Look, deadline: float) -> None:
+def _await_ports(lease: Lease, step: StopStep, launcher: LauncherMemo, look: Look, deadline: float) -> list[int]:
+    """Returns those on which nothing listens by then."""
     containers = [_Home(home, memos) for home, memos in _by_home(step) if home]
 
     def silent() -> set[int]:
         serving.require_owed(lease, step)
         return set(launcher["ports"]) - ports_of(look().pids.union(*(home.members() for home in containers)))
 
-    if launcher["ports"] and not clock.wait_for(lambda: not silent(), deadline - clock.now(), slowest=0.25):
-        waited, ports = show_duration(step["health_timeout"]), listed(sorted(silent()))
-        raise Failure("restore_failed", f"After {waited}, {launcher['name']} has nothing listening on port {ports}.")
+    if not launcher["ports"] or clock.wait_for(lambda: not silent(), deadline - clock.now(), slowest=0.25):
+        return []
+    return sorted(silent())
 
 
 def _started_unasked(launcher: LauncherMemo, memos: list[ServerMemo], look: Look) -> list[ServerMemo]:

@@ -23,6 +23,8 @@ __all__ = ["bring_back", "finish_pause", "lookalikes", "reserve", "signature", "
 # What tells two servers with one command line apart.
 _TELLING = re.compile(r"PORT$|HOST$|_VISIBLE_DEVICES$")
 _LONGEST_LOOP = 120.0
+# A loop that sleeps more often than this, with no server in between, is about something else.
+_MOST_ROUNDS = 2
 
 
 class _Exited(Failure):
@@ -136,20 +138,28 @@ def _left_to_its_shell(lease: Lease, step: ProcessStep) -> Identity | None:
     """An instance that runs, or that a loop at its prompt is about to start. Ours would then be one too many."""
     shell = Identity.load(step["shell"]) if "shell" in step else None
 
+    sleeps: set[int] = set()
+
     def settled() -> bool:
-        return not shell or not _is_between_rounds(shell) or _instance(lease, step) is not None
+        if not shell or not _is_between_rounds(shell, sleeps):
+            return True
+        return len(sleeps) > _MOST_ROUNDS or _instance(lease, step) is not None
 
     clock.wait_for(settled, min(_LONGEST_LOOP, step["health_timeout"]), slowest=0.1)
     return _instance(lease, step)
 
 
-def _is_between_rounds(shell: Identity) -> bool:
-    """At its prompt, a shell sleeps and has no child that is as young, or that only passes time."""
+def _is_between_rounds(shell: Identity, sleeps: set[int]) -> bool:
+    """At its prompt, a shell sleeps and has no child that is as young, or that only passes time.
+
+    Those are added to `sleeps`.
+    """
     for _look in range(2):  # one child can end between our reading of the shell and of it
         if not processes.alive(shell):
             return False
         table = processes.table()
         children = [process for process in table.values() if process.ppid == shell.pid]
+        sleeps.update(child.pid for child in children if child.name == "sleep")
         if shell.pid in table and table[shell.pid].state in "RD":
             return True
         if any(child.name == "sleep" or clock.now() < child.started + 1 for child in children):

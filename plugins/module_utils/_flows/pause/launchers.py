@@ -72,7 +72,7 @@ def line_of(tree: Tree, pid: int, through: int | None = None) -> Line:
             door = parent
             break
         pids.append(parent.pid)
-    while len(pids) > 1 and _is_in_passing(tree.table[pids[-1]]):
+    while len(pids) > inner + 1 and _is_in_passing(tree.table[pids[-1]]):
         door = tree.table[pids.pop()]
     return Line(tuple(pids), door)
 
@@ -124,6 +124,8 @@ def memo(tree: Tree, lines: Sequence[Line], servers: set[int]) -> LauncherMemo |
         return None
     managers = [pid for line in launched for pid in line.managers]
     beside = tree.family(*(line.top for line in launched)) - servers
+    if managers:  # what else it runs, it may also start only on request
+        beside &= {pid for line in launched for pid in line.launchers}
     places = {None, *(_container(line.pids[0]) for line in lines)}  # the restore looks nowhere else
     # An engine's helpers publish ports, and a port that the kernel chose will be another next time.
     ports = ports_of({pid for pid in beside if _container(pid) in places and not _is_plumbing(tree, pid)})
