@@ -16,7 +16,7 @@ releases:
         - gpu_hold - ``state=prepared`` checks the options and pulls the image, with no lease.
         - gpu_info - a damaged receipt is named, and an unreadable lease has the ``reason`` ``bad_record``.
         - gpu_lease - the receipt's ``missing`` names the ports, units and containers that are down after the restore.
-        - llm_pause - a paused server that comes back is named. Under ``exclusive`` it is paused again, up to five times.
+        - llm_pause - a paused server that returns is named. Under ``exclusive`` it is paused again, up to five times.
         - llm_pause - an item of ``servers`` can have ``stop`` and ``start`` commands.
         - llm_pause - servers under toolbox, distrobox, ``exec``, ``docker compose up`` and ``run --rm`` are paused.
         - llm_pause - a server that is left, and any other holder that listens, comes with the ``servers`` item that
@@ -28,9 +28,10 @@ releases:
           hand-started manager, a notebook or a running CI job launched is left, unless ``servers`` names the launcher.
         - A container's side-cars return with it, and a paused container that was pruned is made again.
         - Pausing the last process of a login no longer logs its user out, and nothing is restored during a shutdown.
+        - Without linger, a server that is restored after a reboot stays owed until it can outlive the logout.
         - A restore asks for health where the server answered before, which mends the restore of a stopped vLLM.
         - llama-swap gets its profile back, and its ``/upstream`` and ``/comfyui`` requests are drained.
-        - Each model is restored by itself. One that cannot be is a warning, and ``models`` lists only those that are back.
+        - Each model is restored by itself. One that fails is a warning, and ``models`` lists only those that are back.
         - An unloaded server that is late is awaited. One that has died is started again, or is ``restore_failed``.
         - vLLM before 0.17 and SGLang before 1.0 are stopped, never put to sleep. ComfyUI's lost queue is named.
         - Free memory is measured after the last act of a pause, and 16 MiB of disk are kept for the restore.

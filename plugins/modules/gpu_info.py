@@ -139,8 +139,8 @@ leases:
       contains:
         kind:
           description:
-            - V(job), V(hold) or V(recorder); for a pause V(unit), V(container), V(process) or V(models); or V(watch)
-              for an idle server that was left up.
+            - V(job), V(hold) or V(recorder); for a pause V(unit), V(container), V(process), V(command) or V(models);
+              or V(watch) for an idle server that was left up.
           type: str
           sample: unit
         name: {description: What it is. C(forget) takes this., type: str, sample: llama-swap.service}

@@ -172,7 +172,7 @@ restored:
       sample: unit
     how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str, sample: stopped}
     held_bytes: {description: The memory that it held before the pause., type: int, sample: 32212254720}
-    downtime_seconds: {description: How long it was away. Null if it is not back., type: float, sample: 5431.8}
+    downtime_seconds: {description: How long it was away. Null if unknown or not back., type: float, sample: 5431.8}
     healthy: {description: Whether it answered afterwards. Null if it could not be asked., type: bool, sample: true}
     models:
       description: The models that were loaded again.

@@ -203,9 +203,34 @@ def test_nothing_is_restored_during_a_shutdown_and_a_call_after_it_restores_for_
     assert "/session-" in group_of_server(bobs)
 
 
-def test_a_server_that_returns_less_durable_after_a_reboot_is_named(bobs):
-    borrow(bobs, "bob")
+BY_COMMANDS = [{"port": 8080, "stop": "kill $(ss -Hltnp sport 8080 | grep -Po 'pid=\\K\\d+')", "start": SERVER}]
+
+
+@pytest.mark.parametrize("pause", [{}, {"servers": BY_COMMANDS}], ids=["by hand", "by commands"])
+def test_a_server_that_a_login_restores_stays_owed_until_it_can_outlive_the_logout(bobs, pause):
+    def log_in_until_it_is_back():
+        shell = bobs.spawn("sleep 600", "bob", terminal=True)
+        await_health(bobs, 8080)
+        wait_until(lambda: "ends at logout" in bobs.call("gpu_info", user="bob")["summary"])
+        return shell
+
+    def log_out(shell):
+        shell.kill()
+        bobs.logout("bob")
+
+    borrow(bobs, "bob", pause=pause)
     bobs.reboot(power_cut=True)
-    bobs.spawn("sleep 600", "bob", terminal=True)
-    assert "will end when bob logs out" in "".join(last_receipt(bobs, "bob")["warnings"])
-    assert "/user@" in group_of_server(bobs)
+    log_out(log_in_until_it_is_back())
+    wait_until(lambda: not bobs.ok("pgrep -u bob"), what="the logout")
+
+    shell = log_in_until_it_is_back()
+    server, receipt = pids(bobs, "llama-server"), release(bobs, "bob")
+    assert receipt["paused"][0]["healthy"] and "logs out" not in "".join(receipt["warnings"])
+    log_out(shell)
+    wait_until(lambda: not bobs.ok("pgrep --full 'sshd.*[b]ob|gpuleas[e]/.*/code/'"), what="the logins to end")
+    time.sleep(2)  # logind would have acted by now
+    assert pids(bobs, "llama-server") == server and not leases(bobs, "bob")
+
+    borrow(bobs, "bob")
+    assert release(bobs, "bob")["missing"] == [] and "/session-" in group_of_server(bobs)
+    wait_until(lambda: not bobs.ok("pgrep --full 'gpulease-keep[s]-login'"), what="the shell to leave")

@@ -18,7 +18,7 @@ from .._steps import kinds, serving
 from .._system import clock
 from .._system.errors import explain
 from .._system.text import printable
-from . import restorers, sessions, survival, vigil
+from . import restorers, sessions, stopgap, survival, vigil
 
 DRAIN_TIMEOUT = 90.0
 # Drivers count a little more than their processes hold.
@@ -31,7 +31,7 @@ def restore(store: Store, lease: Lease, steps: Sequence[PauseStep]) -> None:
     The lease can change or end meanwhile, and every other one must be read again afterwards.
     """
     timeouts = {step["key"]: step.get("timeouts") for step in steps}
-    untried, started_any = list(steps), False
+    untried, started_any = [step for step in steps if not stopgap.is_all_we_can_do(lease, step)], False
 
     def left_to_try(current: Lease) -> list[PauseStep]:
         """If someone has just waited for a service in vain, we do not wait as long again."""
@@ -108,6 +108,7 @@ def _would_end_at_once(lease: Lease, steps: list[PauseStep]) -> bool:
 def _restore_one(store: Store, lease: Lease, step: PauseStep, owed: dict[str, int]) -> None:
     kind, seen, problem = kinds.PAUSES[step["kind"]], None, ""
     try:
+        stopgap.forget_if_ended(lease, step)
         if step["state"] == "stopping":
             kind.finish_pause(lease, step)
         stray = vigil.clear_the_way(lease, step, store.leases())
@@ -122,7 +123,9 @@ def _restore_one(store: Store, lease: Lease, step: PauseStep, owed: dict[str, in
             _await_room(lease, owed)
             serving.require_owed(lease, step)
             seen = vigil.adopt(lease, step, stray) if stray else kind.bring_back(lease, step)
-            if not stray:
+            if stopgap.stays_owed(lease, step):
+                seen, problem = None, stopgap.WHY_OWED
+            elif not stray and not stopgap.make_it_stay(lease, step):
                 sessions.rejoin(lease, step, seen.get("pid"))
         except Exception as error:
             problem = printable(explain(error))
@@ -131,7 +134,8 @@ def _restore_one(store: Store, lease: Lease, step: PauseStep, owed: dict[str, in
     current = lease.find(step)
     if current and seen:
         vigil.spare(lease, current, [other for other in store.leases() if other.id != lease.id])
-        _end_pause(lease, current, seen, None if seen["healthy"] is False else round(down, 1))
+        is_unknown = seen["healthy"] is False or stopgap.was_started(current)
+        _end_pause(lease, current, seen, None if is_unknown else round(down, 1))
     elif current and clock.now() - began >= step["health_timeout"]:
         lease.restore_timed_out(current, problem)
     elif current:

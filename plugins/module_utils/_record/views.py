@@ -67,7 +67,8 @@ def restored_line(entry: Restored) -> str:
         )
     unasked = "Its start command was run" if entry["kind"] == "command" else "It runs again"
     back = "It answers again" if entry["healthy"] else unasked
-    return f"Paused {entry['name']}{freed}. {back}, after {show_duration(entry['downtime_seconds'] or 0)}."
+    after = "" if entry["downtime_seconds"] is None else f", after {show_duration(entry['downtime_seconds'])}"
+    return f"Paused {entry['name']}{freed}. {back}{after}."
 
 
 def missing_lines(missing: list[Missing]) -> list[str]:

@@ -56,8 +56,6 @@ def _restart(power_cut):
         trial.rebooted = True
         if trial.plan.borrower == "bob":  # nothing of his runs until he logs in
             trial.log_in()
-            # His keeper then runs in his user manager, from where nothing can be started that outlasts his logout.
-            return [*running, *(set(trial.scene.services) - {"bystander"})]
         return running
 
     return strike
