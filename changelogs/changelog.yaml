@@ -21,6 +21,7 @@ releases:
         - llm_pause - servers under toolbox, distrobox, ``exec``, ``docker compose up`` and ``run --rm`` are paused.
         - llm_pause - a server that is left, and any other holder that listens, comes with the ``servers`` item that
           would pause it.
+        - llm_pause - an item of ``protect`` that names nothing on the host is a warning.
         - llm_pause - Lemonade, llama-cpp-python, llamafile, LocalAI, RamaLama, SGLang's router, TabbyAPI,
           ``transformers serve``, ``llama serve`` and Nix's wrappers are recognised.
       bugfixes:

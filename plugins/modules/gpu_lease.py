@@ -204,7 +204,10 @@ receipt:
       contains:
         name: {description: "The unit, container or process.", type: str, sample: llama-swap.service}
         kind: {description: "V(unit), V(container), V(process), V(command) or V(models).", type: str, sample: unit}
-        how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str, sample: stopped}
+        how:
+          description: V(stopped), V(unloaded), V(put to sleep), V(released), or, unverified, V(told to stop).
+          type: str
+          sample: stopped
         held_bytes: {description: The memory that it held before the pause., type: int, sample: 32212254720}
         downtime_seconds: {description: How long it was away. Null if unknown or not back., type: float, sample: 5431.8}
         healthy: {description: Whether it answered afterwards. Null if it could not be asked., type: bool, sample: true}

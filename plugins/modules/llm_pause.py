@@ -130,10 +130,14 @@ paused:
       description: The step. V(unit), V(container), V(process), V(command) or V(models).
       type: str
       sample: unit
-    how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str, sample: stopped}
+    how:
+      description: V(stopped), V(unloaded), V(put to sleep), V(released), or, unverified, V(told to stop).
+      type: str
+      sample: stopped
     models: {description: The models that will be loaded again., type: list, elements: str, sample: [qwen3-32b]}
     also_stopped:
-      description: What goes down and returns with it. A unit's triggers and dependants, side-cars, or a launcher.
+      description: What goes down and returns with it. A unit's triggers and dependants, side-cars, or a launcher
+        with the other servers and ports that it runs.
       type: list
       elements: str
       sample: [llm.socket]
@@ -170,7 +174,10 @@ restored:
       description: The step. V(unit), V(container), V(process), V(command) or V(models).
       type: str
       sample: unit
-    how: {description: "V(stopped), V(unloaded), V(put to sleep) or V(released).", type: str, sample: stopped}
+    how:
+      description: V(stopped), V(unloaded), V(put to sleep), V(released), or, unverified, V(told to stop).
+      type: str
+      sample: stopped
     held_bytes: {description: The memory that it held before the pause., type: int, sample: 32212254720}
     downtime_seconds: {description: How long it was away. Null if unknown or not back., type: float, sample: 5431.8}
     healthy: {description: Whether it answered afterwards. Null if it could not be asked., type: bool, sample: true}

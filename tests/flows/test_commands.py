@@ -87,6 +87,31 @@ def test_a_stop_that_fails_changes_nothing_and_a_start_that_fails_is_tried_again
     assert host.receipt()["paused"][0]["healthy"]
 
 
+def test_a_stop_that_does_nothing_is_not_called_a_pause_and_fails_no_release(host):
+    item = {"name": "tts", "health_url": "http://localhost:9000/", "stop": "true", "start": "false"}
+    run(host, f"simgpu hold 0=50G -- {sys.executable} -m http.server 9000")
+    wait_until(Server(9000, host.folder).listening)
+    result = host.call("pause", grace=0.1, servers=[item, {"name": "renderer", "stop": "true", "start": "true"}])
+    assert [one["how"] for one in result["paused"]] == ["told to stop"] * 2
+    released = host.call("lease", state="released")
+    said = "\n".join(released["receipt"]["warnings"])
+    for words in ("tts is still up after its stop command", "up all along", "may make a second copy"):
+        assert words in said
+    assert "Paused" not in released["summary"]
+
+
+def test_a_label_whose_stop_ends_a_recognised_server_is_what_brings_it_back(host):
+    item, server = {"name": "chat", **run(host, VLLM)}, Server(8000, host.folder)
+    wait_until(server.healthy)
+    result = host.call("pause", method="stop", servers=["auto", item])
+    assert ([one["name"] for one in result["paused"]], result["left"]) == (["chat"], [])
+    (warning,) = [one for one in result["warnings"] if "vllm" in one]
+    assert "had ended after the stop command of chat" in warning
+    host.call("lease", state="released")
+    wait_until(server.healthy)
+    assert (len(server.pids()), host.held()) == (1, 50)
+
+
 @pytest.mark.parametrize(
     ("item", "cause"),
     [

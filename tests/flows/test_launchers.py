@@ -82,10 +82,38 @@ def test_a_web_ui_and_a_second_server_from_the_same_script_return_with_it(host):
     ui = f"(sleep 0.5; exec {sys.executable} -m http.server 3000) &"
     script(host, f"{ui}\nvllm serve m --port 8001 &\nvllm serve m --port 8000 &\nwait")
     wait_until(lambda: Server(3000, host.folder).listening() and host.held() == 60)
-    assert len(host.call("pause")["paused"]) == 1
+    wait_until(Server(8001, host.folder).healthy)
+    for port, other in ((8000, 8001), (8001, 8000)):
+        (left,) = host.call("pause", method="stop", servers=[{"port": port}])["left"]
+        assert f"(pid {Server(other, host.folder).pids()[0]}), which is not in servers" in left["why"]
+    whys = [host.call("pause", protect=[{"port": port}])["left"][0]["why"] for port in (8000, 8001)]
+    assert sorted(why.split(" with ")[0] for why in whys) == ["it is protected", "it would stop together"]
+    (paused,) = host.call("pause")["paused"]
+    assert [name.split(" (")[0] for name in paused["also_stopped"]] == ["bash", "vllm", "port 3000"]
     assert not Server(3000, host.folder).listening()
     assert restore(host)[0]["healthy"]
     assert (Server(3000, host.folder).listening(), host.held()) == (True, 60)
+
+
+def test_a_scripts_server_that_does_not_return_is_named_with_what_has_its_port(host):
+    script(host, "[ -e broken ] || vllm serve m --port 8001 &\nvllm serve m --port 8000 &\nwait")
+    wait_until(Server(8001, host.folder).healthy)
+    host.call("pause", health_timeout=3)
+    (host.folder / "broken").touch()
+    squatter = host.spawn(f"{sys.executable} -m http.server 8001")
+    wait_until(Server(8001, host.folder).listening)
+    said = host.failure("pause", state="restored")["msg"]
+    assert "its vllm on port 8001 has not started" in said
+    assert f"(pid {squatter}) now has its port, 8001" in said
+
+
+def test_an_item_of_protect_that_names_nothing_is_a_warning(host):
+    host.server("0=10G")
+    other = host.spawn("sleep 60")
+    result = host.call("pause", check=True, protect=["embeder", 8080, "ci-*", "ollama", "sleep", other, {"port": 9}])
+    said = [one for one in result["warnings"] if one.startswith("protect: ")]
+    assert [one.split("'")[1] for one in said] == ["embeder", "8080", "9"]
+    assert "write {port: 8080}" in said[1]
 
 
 def test_a_script_with_other_work_in_hand_is_left_until_it_is_named(host):

@@ -42,11 +42,11 @@ def restore(host):
     return host.call("pause", state="restored")
 
 
-def configure(host, models=BACK_ENDS, **more):
+def configure(host, models=None, **more):
     config = {
         "models": {
             name: {"cmd": command, "checkEndpoint": "/queue"} if "comfy" in name else {"cmd": command}
-            for name, command in models.items()
+            for name, command in (BACK_ENDS if models is None else models).items()
         },
         "groups": {"all": {"members": list(models), "swap": False}},
         **more,

@@ -9,11 +9,11 @@ import pytest
 from flows.host import JOB, alive, kill, parent_of, wait_until
 
 
-def borrow(host, command=JOB, **pause):
+def borrow(host, command=None, **pause):
     """Returns a function that reads the job's log."""
     token = host.call("lease", devices=0)["token"]
     assert host.call("pause", token=token, **pause)["paused"]
-    return Path(host.call("process", token=token, state="started", command=command)["log_path"]).read_text
+    return Path(host.call("process", token=token, state="started", command=command or JOB)["log_path"]).read_text
 
 
 def said(log, text, times=1):

@@ -5,15 +5,15 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 from .._record.lease import Lease
 from .._record.record_types import Baseline, Missing, Service
 from .._record.schema import wrong_field
 from .._record.step_types import PauseStep
 from .._record.store import Store
+from .._servers.model import StoredIdentity
 from .._system import census, clock, files, processes, systemd
 from .._system.errors import explain
 from .._system.text import fields
@@ -181,7 +181,7 @@ def _starts_on_request(service: Service, step: PauseStep) -> bool:
 
 
 def _pids(step: PauseStep) -> set[int]:
-    return {who[1] for who in cast("list[Sequence[Any]]", step.get("processes", []))}
+    return {who[1] for who in cast(list[StoredIdentity], step.get("processes", []))}
 
 
 def _key(service: Service) -> tuple[object, ...]:

@@ -105,7 +105,9 @@ class Holder(NamedTuple):
         return sum(self.memory.get(device_id) or 0 for device_id in device_ids)
 
     def describe(self, device_ids: Iterable[str]) -> str:
-        where = f" in {self.owner.name[:40]}" if self.owner.name else ""
+        name = self.owner.name or ""
+        is_id = self.owner.kind == "container" and len(name) == 64
+        where = f" in container {name[:12]}" if is_id else f" in {name[:40]}" if name else ""
         held = self.bytes_on(device_ids)
         return f"{self.name or 'an unknown process'} (pid {self.pid}{where}, {show_size(held or None)})"
 

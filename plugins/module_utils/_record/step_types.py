@@ -5,6 +5,8 @@ They are here, below the code that takes and undoes them, because every reader o
 That happens on Python 3.9, so these annotations are not postponed, and cannot use `|`.
 """
 
+# pylint: disable=duplicate-bases  # it takes two TypedDicts for one base
+
 from typing import Any, Literal, Optional, TypedDict, Union
 
 from .._servers.model import ServerMemo, StoredIdentity

@@ -61,6 +61,8 @@ def restored_line(entry: Restored) -> str:
         return f"Paused {entry['name']}{freed}. It stays paused for the lease {entry['left_to']}."
     if entry["healthy"] is False:
         return f"Paused {entry['name']}{freed}. It is not back."
+    if entry.get("how") == "told to stop":
+        return f"Ran the stop and start commands of {entry['name']}, which freed nothing that could be measured."
     if entry.get("came_back"):  # so it was not away for all of that time
         return (
             f"Paused {entry['name']}{freed}. It came back unasked, and {'answers' if entry['healthy'] else 'runs'} now."

@@ -25,15 +25,15 @@ _FOREGROUND_SECONDS = 5.0
 
 def stop(step: CommandStep) -> None:
     output = commands.run(step["stop"], timeout=step["grace"] + _BEYOND_GRACE, uid=step["launch"]["uid"], tied=True)
-    gone = clock.wait_for(lambda: not _is_up(step), min(_TO_GO, step["grace"]), slowest=0.25)
-    if not output.ok and not (gone and _can_tell(step)):
+    gone = clock.wait_for(lambda: not is_up(step), min(_TO_GO, step["grace"]), slowest=0.25)
+    if not output.ok and not (gone and can_tell(step)):
         raise Failure("blocked", f"The stop command of {step['label']} failed: {output.complaint}")
     step["stayed_up"] = not gone
 
 
 def finish_pause(lease: Lease, step: CommandStep) -> None:
     """If the command fails again, the step stays `stopping`, and a server that is up is left as it is."""
-    if lease.same_boot and not relaunch.last_started(lease, step) and (_is_up(step) or not _can_tell(step)):
+    if lease.same_boot and not relaunch.last_started(lease, step) and (is_up(step) or not can_tell(step)):
         with suppress(Failure):
             stop(step)
             lease.mark_paused(step)
@@ -42,7 +42,7 @@ def finish_pause(lease: Lease, step: CommandStep) -> None:
 def bring_back(lease: Lease, step: CommandStep) -> Return:
     began, last = clock.now(), relaunch.last_started(lease, step)
     started = last is not None and last.boot_id == processes.boot_id()
-    if not started and (step["stayed_up"] or not _is_up(step)):
+    if not started and (step["stayed_up"] or not is_up(step)):
         if not relaunch.start(lease, step):
             raise Failure("restore_failed", "Its start command did not begin in time.")
         started = True
@@ -57,14 +57,16 @@ def bring_back(lease: Lease, step: CommandStep) -> Return:
 def _await(lease: Lease, step: CommandStep, began: float, started: bool) -> Return:
     def exit_code() -> Any:
         code = files.read_slot(relaunch.slot(lease, step)).get("exit_code") if started else 0
-        if code and (step["stayed_up"] or not _is_up(step)):
+        if code and _was_never_paused(step):  # as when its port is in use, by itself
+            lease.note(f"The start command of {step['label']} exited with {code}, but it has been up all along.")
+        elif code and (step["stayed_up"] or not is_up(step)):
             raise Failure("restore_failed", f"Its start command exited with {code}. See: {relaunch.log(lease, step)}")
         return code
 
     def is_back() -> bool:
         serving.require_owed(lease, step)
         ended = exit_code() is not None
-        if _can_tell(step) and not step["stayed_up"]:
+        if can_tell(step) and not step["stayed_up"]:
             return _answers(step) and set(step["ports"]) <= _open_ports()
         return (ended or clock.now() > began + _FOREGROUND_SECONDS) and _answers(step)
 
@@ -82,12 +84,16 @@ def _await(lease: Lease, step: CommandStep, began: float, started: bool) -> Retu
     return arrival.await_all(lease, cast(CommandStep, recognised), look, began)
 
 
-def _can_tell(step: CommandStep) -> bool:
+def _was_never_paused(step: CommandStep) -> bool:
+    return step["stayed_up"] and not any(step["held_bytes"].values()) and is_up(step)
+
+
+def can_tell(step: CommandStep) -> bool:
     """Whether we would see it come back."""
     return bool(step["ports"]) or any(memo["kind"] or memo["health_url"] for memo in step["servers"])
 
 
-def _is_up(step: CommandStep) -> bool:
+def is_up(step: CommandStep) -> bool:
     for memo, home in zip(step["servers"], arrival.homes(step)):
         if memo["identity"] and processes.alive(processes.Identity.load(memo["identity"])):
             return True

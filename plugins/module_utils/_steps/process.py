@@ -88,7 +88,11 @@ def _bring_back(lease: Lease, step: ProcessStep, started: ProcessStep) -> Return
             return serving.ServiceProcesses(set())
         return serving.ServiceProcesses(processes.family([top.pid]))
 
-    seen = arrival.await_all(lease, step, look, began)
+    try:
+        seen = arrival.await_all(lease, step, look, began)
+    except serving.Late as late:
+        advice = f"Pid {top.pid} still runs, and is started again only once it has ended."
+        raise Failure(late.reason, f"{late.msg} {advice} See: {relaunch.log(lease, started)}") from None
     if top == relaunch.running(lease, started):
         _note_differences(lease, started, top.pid)
     server = _instance(lease, step, servers_only=True) if "launcher" in step or step["container"] else None

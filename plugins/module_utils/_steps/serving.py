@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -25,6 +26,10 @@ from .._system.text import printable
 # How long one that cannot be asked must have lived, to count as started.
 _SETTLED_SECONDS = 0.5
 _CHECK_OWED_EVERY = 0.5
+
+
+class Late(Failure):
+    """What was started still runs, and a server of it has not come back in time."""
 
 
 class ServiceProcesses(NamedTuple):
@@ -56,6 +61,24 @@ def place(api: Api) -> list[Any]:
     """Where it was told to listen. This tells two servers of a kind apart, even before they do."""
     host = (api.setting(*api.HOST_FROM) or "").removeprefix("http://").removesuffix(f":{api.expected_port()}")
     return ["" if host in ("localhost", "127.0.0.1", "0.0.0.0", "::", "[::]") else host, api.expected_port()]
+
+
+def port_of(memo: ServerMemo) -> int | None:
+    port: int | None = memo["listener"][1] if "listener" in memo else memo["place"][1]
+    return port
+
+
+def port_taken(step: PauseStep) -> str:
+    """A sentence on another program that now has the port of one of its servers, or nothing."""
+    in_container = step["kind"] == "container" or step["container"] or step.get("homes")  # a proxy has its port
+    for memo in (memo for memo in step["servers"] if memo["kind"] and not in_container):
+        held = {one.inode for one in sockets.listeners(os.getpid()) if one.port and one.port == port_of(memo)}
+        holder = next((pid for pid in processes.pids() if held & sockets.inodes([pid])), None) if held else None
+        process = processes.stat(holder) if holder and holder != 1 else None
+        family = [process, *processes.ancestors(process.pid)] if process else []
+        if process and process.name != "systemd" and not any(recognise.kind_of(one.pid) for one in family):
+            return f" {printable(process.name)} (pid {process.pid}) now has its port, {port_of(memo)}."
+    return ""
 
 
 def check_health(api: Api, memo: ServerMemo) -> None:
@@ -170,7 +193,9 @@ def _await(
                     _note_move(lease, step, memo, api)
                 return api, answers
         if is_last:
-            raise Failure("restore_failed", f"After {show_duration(step['health_timeout'])} it {problem}.")
+            port = port_of(memo)
+            it = f"its {memo['kind'] or 'server'} on port {port}" if port and len(step["servers"]) > 1 else "it"
+            raise Late("restore_failed", f"After {show_duration(step['health_timeout'])} {it} {problem}.")
         if clock.now() >= next_check:
             next_check = clock.now() + _CHECK_OWED_EVERY
             require_owed(lease, step)

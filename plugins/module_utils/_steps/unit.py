@@ -53,7 +53,13 @@ def bring_back(lease: Lease, step: UnitStep) -> Return:
         complaint = _start(lease, step, step["triggers"], [])
     if step["units"]:
         complaint = _start(lease, step, step["units"], step["only_with"] or []) or complaint
-    seen = arrival.await_all(lease, step, _Watcher(step, complaint).look, began)
+    try:
+        seen = arrival.await_all(lease, step, _Watcher(step, complaint).look, began)
+    except serving.Late as late:
+        # A restart of ours would cut off whatever else it serves, at every try.
+        advice = f"The unit is still active. See: {_tool('journalctl', step)} -u {step['unit']}"
+        restart = f"{_tool('systemctl', step)} restart {step['unit']}"
+        raise Failure(late.reason, f"{late.msg} {advice}. Once the cause is mended: {restart}") from None
     _verify(lease, step, complaint)
     return seen
 
@@ -84,6 +90,10 @@ def _verify(lease: Lease, step: UnitStep, complaint: str | None) -> None:
         if not facts["Id"].endswith(".socket") or not any(map(unit_graph.running, served)):
             raise Failure("restore_failed", f"{facts['Id']} did not start: {complaint or facts['ActiveState']}")
         lease.note(f"{facts['Id']} cannot start while its service runs, which was started without it meanwhile.")
+
+
+def _tool(name: str, step: UnitStep) -> str:
+    return name if step["uid"] is None else f"{name} --user"
 
 
 def _logged_out(uid: int | None) -> bool:
@@ -122,6 +132,5 @@ class _Watcher:
         looping = restarts - self.first_restart >= _MOST_RESTARTS
         if looping or self.facts["ActiveState"] in _DOWN:
             what = "keeps exiting" if looping else f"is {self.facts['ActiveState']} after its start"
-            scope = "" if self.step["uid"] is None else "--user "
-            advice = self.complaint or f"See: journalctl {scope}-u {self.step['unit']}"
+            advice = self.complaint or f"See: {_tool('journalctl', self.step)} -u {self.step['unit']}"
             raise Failure("restore_failed", f"It {what}. {advice}")

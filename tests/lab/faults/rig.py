@@ -223,7 +223,14 @@ class Rig:
         for folder in (*map(self.path, units), *self.path("/run/user").glob("*/systemd/transient")):
             found += [f"unit {path.name}" for path in (*folder.glob("gpulease-*"), *folder.glob("*/gpulease-*"))]
         homes = {f"unit {name}" for name in self._server_units()}
-        return [item for item in found if item not in homes]
+        return [item for item in found if item not in homes and not self._has_the_server_as_main(item)]
+
+    def _has_the_server_as_main(self, item):
+        """Root moves a restored server back into its login session, and its unit goes on waiting for it."""
+        if self.user != "root" or not item.startswith("unit gpulease-server-"):
+            return False
+        main = self.host.out(["systemctl", "show", "--value", "--property=MainPID", item.split()[1]], check=False)
+        return main in map(str, self.copies("process"))
 
     def _server_units(self):
         """Where the servers that have no unit or container of their own now live."""

@@ -9,12 +9,13 @@ from ..._lease import precautions
 from ..._probe import memory_wait
 from ..._probe.model import CPU, Device
 from ..._record.lease import Lease
-from ..._record.step_types import PauseStep
+from ..._record.step_types import CommandStep, PauseStep, StopStep
 from ..._servers.api import ServerError, checked_answers
-from ..._steps import inside, kinds, process, relaunch, unit_graph
+from ..._steps import command, inside, kinds, process, relaunch, unit_graph
 from ..._system import clock, processes
 from ..._system.quantities import GIB, MIB
 from ..._system.systemd import Manager
+from ..._system.text import listed
 from .drain import Drain
 from .plan import Move
 from .steps import Steps, inherit
@@ -41,13 +42,14 @@ class Actor:
             relaunch.reserve(self.lease, step)
         precautions.take(self.lease, step)
 
-    def stop(self, move: Move) -> None:
+    def stop(self, move: Move) -> StopStep | None:
+        """None if it had ended already."""
         target = move.target
         drains = self._drains(target)
         memos = [drain.first() for drain in drains]
         if _stopped_meanwhile(target):
-            self.warnings.append(f"{target.label} ended before it could be paused, so it will not be started again.")
-            return
+            self.warnings.append(self._ended_early(target))
+            return None
         step = self.steps.stop(move, memos)
         replaced = inherit(step, self.lease.pauses, [theirs for other in self.others for theirs in other.pauses])
         if step["kind"] == "process":
@@ -60,6 +62,36 @@ class Actor:
             self._last_look(target, drain, stopping=True)
         kinds.STOPS[step["kind"]](step)
         self.lease.mark_paused(step)
+        return step
+
+    def _ended_early(self, target: Target) -> str:
+        labels = [step["label"] for step in self.taken if step["kind"] == "command" and not step["processes"]]
+        if not labels:
+            return f"{target.label} ended before it could be paused, so it will not be started again."
+        return (
+            f"{target.label} had ended after the stop command of {listed(labels)}, so only a start command can bring "
+            "it back. To have it drained and awaited, give that item its port in place of a name."
+        )
+
+    def check_command(self, step: CommandStep, before: list[Device], now: list[Device], drained: bool) -> None:
+        """A stop command can succeed and do nothing. Its step says only what was seen to happen."""
+        step["stayed_up"] = step["stayed_up"] and command.is_up(step)
+        if not drained:
+            step["held_bytes"] = _notably_freed(before, now)
+        freed, warning = any(step["held_bytes"].values()), None
+        if step["stayed_up"]:
+            step["how"] = "unloaded" if freed else "told to stop"
+            warning = None if freed else f"{step['label']} is still up after its stop command, which freed nothing."
+        elif not freed and not command.can_tell(step):
+            step["how"] = "told to stop"
+            warning = (
+                f"The stop command of {step['label']} freed nothing, and nothing shows that it stopped. If it did not, "
+                "its start command may make a second copy. Give the item a port or a health_url."
+            )
+        self.lease.save()
+        if warning:
+            self.warnings.append(warning)
+            self.lease.note(warning)
 
     def unload(self, target: Target) -> str | None:
         """Returns what went wrong, if anything did."""
@@ -123,8 +155,7 @@ class Actor:
         """Its step stands for what came free after its stop command."""
 
         def freed(now: list[Device]) -> dict[str, int]:
-            amounts = {new.id: _freed(old, new) or 0 for old, new in zip(before, now)}
-            return {key: size for key, size in amounts.items() if size >= _NOTABLE_BYTES}
+            return _notably_freed(before, now)
 
         patience = _LEAST_SETTLE if self.settings.need else _SHORT_SETTLE
         now = memory_wait.until(self.steps.device_ids, lambda now: bool(freed(now)) or met(now), patience)[1]
@@ -165,6 +196,11 @@ def _has_gone(move: Move, before: list[Device], now: list[Device], but_for: floa
         if had and freed is not None and had - freed > max(had * but_for, min(context, had / 2)):
             return False
     return True
+
+
+def _notably_freed(before: list[Device], now: list[Device]) -> dict[str, int]:
+    amounts = {new.id: _freed(old, new) or 0 for old, new in zip(before, now)}
+    return {key: size for key, size in amounts.items() if size >= _NOTABLE_BYTES}
 
 
 def _freed(old: Device, new: Device) -> int | None:

@@ -17,7 +17,7 @@ from ..._system.errors import Failure, explain
 from ..._system.text import listed
 from .. import leasing, options
 from ..call import Call, Options
-from . import arguments, hints, report, restore, shared, steps, survey
+from . import arguments, hints, protecting, report, restore, shared, steps, survey
 from .act import Actor
 from .arguments import Settings
 from .examine import examine
@@ -98,6 +98,8 @@ class _Pausing:
                 call.warnings += report.problems(self.targets[key], verdict)
         if first.moves is None:
             raise self._too_little(first, "Nothing was stopped.")
+        if first.moves:
+            call.warnings += protecting.unmatched(self.settings.protect, self.seen)
         if call.check_mode:
             self._predict(first.moves)
             return
@@ -156,14 +158,22 @@ class _Pausing:
 
     def _make(self, actor: Actor, move: Move) -> None:
         """One move, and a measurement."""
-        target = move.target
-        if move.way == "stop":
-            actor.stop(move)
-            self.done[target.key] = Done("stop")
-            drained, self.devices = actor.settle(move, self.devices, self.need.met)
-            if not drained:
-                self.call.warnings.append(f"{target.label} has stopped, but most of its memory is still in use.")
+        (self._stop if move.way == "stop" else self._unload)(actor, move)
+
+    def _stop(self, actor: Actor, move: Move) -> None:
+        step, before = actor.stop(move), self.devices
+        self.done[move.target.key] = Done("stop")
+        if step is None:
+            self._look_again()
             return
+        drained, self.devices = actor.settle(move, before, self.need.met)
+        if step["kind"] == "command":
+            actor.check_command(step, before, self.devices, drained)
+        if not drained and step["how"] == "stopped":
+            self.call.warnings.append(f"{move.target.label} has stopped, but most of its memory is still in use.")
+
+    def _unload(self, actor: Actor, move: Move) -> None:
+        target = move.target
         problem = actor.unload(target)
         if not problem and not actor.settle(move, self.devices, self.need.met)[0]:
             problem = "kept its memory when it was unloaded"
@@ -255,6 +265,7 @@ class _Pausing:
             call.summary.append("Nothing needs to be paused.")
         # One that runs although an earlier call stopped it is left too.
         paused = {step["target"] for step in pauses if step["kind"] == "models" or not self._is_earlier(step)}
+        paused |= {key for key, done in self.done.items() if done.way == "stop" and not self.targets[key].commands}
         left = [target for target in self.targets.values() if target.key not in paused]
         for target in left:
             verdict = verdicts[target.key]

@@ -11,6 +11,7 @@ from ..._record.step_types import ContainerRef
 from ..._servers import reach
 from ..._steps.arrival import ports_of
 from ..._system import processes
+from .arguments import Entry
 from .launchers import Line
 from .names import process_names
 from .target import Server
@@ -19,6 +20,11 @@ from .target import Server
 def server_at(pid: int, kind: str | None, pids: Iterable[int], container: dict[str, Any] | None = None) -> Server:
     family = frozenset(pids)
     return Server(pid, kind, family, identities(family), reach.adapter(kind, pid), container)
+
+
+def port_of(server: Server) -> int | None:
+    address = reach.connect(server.api, server.pids, server.container).address
+    return address.port if address else None
 
 
 def identities(pids: Iterable[int]) -> tuple[processes.Identity, ...]:
@@ -60,6 +66,12 @@ class Group:
 
     def add_names(self, *names: str) -> None:
         self.names.update(names)
+
+    def names_for(self, entry: Entry) -> set[str]:
+        """Ports are looked up only for an entry that gives one."""
+        if entry.field == "port":
+            self.add_names(*(f"port:{port}" for port in map(port_of, self.servers) if port))
+        return self.names
 
     def forbid_stop(self, why: str | None, allow: str | None = None) -> None:
         if why and not self.no_stop:

@@ -11,6 +11,7 @@ from ..._probe.owners import owner_of
 from ..._servers.recognise import kind_of
 from ..._steps.arrival import ports_of
 from ..._system import processes
+from .arguments import Entry
 from .launchers import is_shell
 from .names import process_name
 from .target import Target
@@ -19,7 +20,14 @@ _COMMANDS = 'stop: "A COMMAND", start: "A COMMAND"'
 
 
 def sentence(item: str) -> str:
-    return f"set servers: [auto, {item}]"
+    return f"set servers: [auto, {item}], or add that item to your list"
+
+
+def no_match(entry: Entry, form: str = "no {what} here matches {value!r}") -> str:
+    what = "server, unit, container or process" if entry.field == "name" else entry.field
+    is_number = entry.field == "name" and entry.value.isdecimal()
+    advice = f" A number is a pid. For a port, write {{port: {entry.value}}}." if is_number else ""
+    return f"{form.format(what=what, value=entry.value)}.{advice}"
 
 
 def unit(name: str, uid: int | None) -> str:

@@ -29,6 +29,7 @@ _VITAL = re.compile(
     r"|docker|containerd|kubelet|slurmd|systemd-.*|gpulease-.*)(@.*)?\.(service|socket)"
     r"|(basic|default|multi-user|graphical|graphical-session)\.target"
 )
+_NOT_ROOT = "and we are not root (use become)"
 
 
 class Owners:
@@ -51,7 +52,7 @@ class Owners:
         if not owner.kind.endswith("_unit") or not owner.name or _VITAL.fullmatch(owner.name):
             return None
         if os.geteuid() not in (0, owner.uid) and owner.uid is not None:
-            raise Failure("blocked", f"it is {processes.user_name(owner.uid)}'s {owner.name}, and we are not root")
+            raise Failure("blocked", f"it is {processes.user_name(owner.uid)}'s {owner.name}, {_NOT_ROOT}")
         facts, group = self.facts(owner.uid, owner.name), self.groups.get(_unit_key(owner.uid, owner.name))
         run = self._as_run_by(facts, line)
         if group is None or not any(entry.matches(unit_names(owner.name)) for entry in self.asked):
@@ -140,7 +141,7 @@ class Owners:
         if owner.kind in ("kubernetes", "slurm"):
             return f"{owner.kind.title()} manages it"
         if os.geteuid() not in (0, uid) and owner.uid != os.geteuid():
-            return f"it is {processes.user_name(uid or 0)}'s process, and we are not root"
+            return f"it is {processes.user_name(uid or 0)}'s process, {_NOT_ROOT}"
         if server.pid in (1, os.getpid(), *(parent.pid for parent in processes.ancestors(os.getpid()))):
             return "this task runs inside it"
         if (not server.kind or line.launchers) and self._is_vital(owner, line.top):

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._probe.model import Device, Snapshot
+from ..._probe.model import Device, Holder, Snapshot
 from ..._record.step_types import PauseStep
 from ..._system.errors import Failure
 from ..._system.quantities import GIB, show_size
@@ -23,7 +23,10 @@ def entry(step: PauseStep, device_ids: list[str], already: bool) -> dict[str, An
     elif step["kind"] == "container":
         companions = [f"container {sidecar['name']}" for sidecar in step.get("sidecars", ())]
     elif step["kind"] == "process" and "launcher" in step:
-        companions = [step["launcher"]["name"]]
+        launcher = step["launcher"]
+        others = [f"{memo['kind']} (pid {memo['identity'][1]})" for memo in step["servers"][1:] if memo["identity"]]
+        beside = [] if launcher["on_request"] else [f"port {port}" for port in launcher["ports"]]
+        companions = [launcher["name"], *others, *beside]
     return {
         **step["view"],
         "kind": step["kind"],
@@ -72,7 +75,7 @@ def paused_line(item: dict[str, Any], step: PauseStep, check_mode: bool) -> str:
         by = f" by the lease {item['shared_with']}; the last lease to end restores it" if item["shared_with"] else ""
         return f"{name} is {item['how']} already{by}."
     amount = f"{'would free' if check_mode else 'freed'} {show_size(item['held_bytes'])}"
-    if not item["held_bytes"] and step["kind"] == "command" and not item["server"]:
+    if not item["held_bytes"] and step["kind"] == "command" and (not item["server"] or step["how"] != "stopped"):
         amount = "frees an unknown amount" if check_mode else "freed nothing that could be measured"
     elif item["held_bytes"] == 0:
         amount = "held nothing yet"
@@ -125,10 +128,13 @@ def too_little(
         if device.total_bytes is not None and need[device.id] > device.total_bytes:
             lines.append(f"{asked}, which has only {show_size(device.total_bytes)} in all.")
             continue
+        alike: dict[object, list[Holder]] = {}  # the workers of one server share its reason
+        for holder in seen.users_of(device.id):
+            if holder.pid not in counted:
+                alike.setdefault(whys.get(holder.pid, holder.pid), []).append(holder)
         rest = [
-            holder.describe([device.id]) + (f", left because {whys[holder.pid]}" if holder.pid in whys else "")
-            for holder in seen.users_of(device.id)
-            if holder.pid not in counted
+            listed([one.describe([device.id]) for one in holders]) + (f", left because {why}" * isinstance(why, str))
+            for why, holders in alike.items()
         ]
         if seen.unexplained(device) > GIB:
             rest.append(f"{show_size(seen.unexplained(device))} with no visible holder")

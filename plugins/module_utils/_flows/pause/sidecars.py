@@ -73,7 +73,8 @@ def _sharing(home: ContainerRef) -> list[dict[str, Any]]:
     engine = inside.engine_of(home)
     others = engine.inspect(*(one for one in engine.containers() if one != home["id"]))
     hosts, found = [(home["id"], home["name"])], []
-    for container_id, name in hosts:
+    while hosts:
+        container_id, name = hosts.pop(0)
         for facts in others:
             modes = (facts["HostConfig"].get(mode) or "" for mode in ("NetworkMode", "PidMode", "IpcMode"))
             joined = [mode.removeprefix("container:") for mode in modes if mode.startswith("container:")]

@@ -8,16 +8,14 @@ import re
 
 from ..._probe.access import variables
 from ..._probe.model import Device, Snapshot
-from ..._probe.owners import owner_of
 from ..._record.marker import marker_of
-from ..._servers import reach, recognise
+from ..._servers import recognise
 from ..._system import processes
 from ..._system.errors import bad_argument
-from . import commands, launchers, named
+from . import commands, hints, launchers, named, protecting
 from .arguments import AUTO, Entry, Settings
-from .group import Group, identities, server_at
+from .group import Group, identities, port_of, server_at
 from .measure import measure_all
-from .names import process_name, process_names, unit_names
 from .owners import Owners
 from .placing import place
 from .target import OWN_WORK, Server, Target
@@ -40,7 +38,7 @@ def find(settings: Settings, seen: Snapshot, paused_names: list[list[str]], warn
         named.add_dormant(owners)
     unseen = []
     for entry in asked:
-        known = [*(_names(group, entry) for group in owners.groups.values()), *paused_names]
+        known = [*(group.names_for(entry) for group in owners.groups.values()), *paused_names]
         is_paused = entry.stop and any(commands.name(entry) in names for names in paused_names)
         if entry.value in recognise.KINDS or is_paused or any(map(entry.matches, known)):
             continue
@@ -52,6 +50,8 @@ def find(settings: Settings, seen: Snapshot, paused_names: list[list[str]], warn
             warnings.append(_no_match(entry))
     for group in owners.groups.values():
         named.complete(group, tree)
+        if settings.restricted:
+            protecting.keep_to_servers(group, settings.servers)
     targets = [_target(group, owners, settings, seen.devices) for group in owners.groups.values()]
     for entry in scripted:
         targets = _with_commands(targets, entry, settings, entry in unseen)
@@ -79,14 +79,13 @@ def _with_commands(targets: list[Target], entry: Entry, settings: Settings, unse
 
 def _no_match(entry: Entry) -> str:
     """A warning for what may just not be running now. A plain name that is not there is a mistake."""
-    what = "server, unit, container or process" if entry.field == "name" else entry.field
     if entry.field not in ("process", "port") and not re.search(r"[*?]", entry.value):
-        raise bad_argument("servers", f"this host has no {what} {entry.value!r}.")
-    return f"servers: no {what} here matches {entry.value!r}."
+        raise bad_argument("servers", hints.no_match(entry, "this host has no {what} {value!r}"))
+    return f"servers: {hints.no_match(entry)}"
 
 
 def _target(group: Group, owners: Owners, settings: Settings, devices: list[Device]) -> Target:
-    entries = [entry for entry in settings.servers if entry.matches(_names(group, entry))]
+    entries = [entry for entry in settings.servers if entry.matches(group.names_for(entry))]
     excluded = _why_excluded(group, settings, bool(entries))
     reloading = [server for server in group.servers if server.api.reloads()]
     could_use = any(_can_reach(server, device) for server in reloading for device in devices)
@@ -122,7 +121,7 @@ def _entry_for(server: Server, group: Group, entries: list[Entry]) -> Entry | No
     """The one with its key or health URL, and not those of another server in the group."""
     other_kinds = {other.kind for other in group.servers} - {server.kind}
     for entry in entries:
-        fits = entry.value not in other_kinds and (entry.field != "port" or entry.value == str(_port(server)))
+        fits = entry.value not in other_kinds and (entry.field != "port" or entry.value == str(port_of(server)))
         if fits and (entry.key or entry.health_url):
             return entry
     return None
@@ -131,20 +130,9 @@ def _entry_for(server: Server, group: Group, entries: list[Entry]) -> Entry | No
 def _why_excluded(group: Group, settings: Settings, in_servers: bool) -> str | None:
     if group.is_own_work or any(marker_of(server.pid) is not None for server in group.servers):
         return OWN_WORK
-    if settings.protect and _protected(group, settings.protect):
-        return "it is protected"
+    if settings.protect and (why := protecting.why_protected(group, settings.protect)):
+        return why
     return "it is not in servers" if settings.restricted and not in_servers else None
-
-
-def _protected(group: Group, protect: list[Entry]) -> bool:
-    """Protecting a worker, or the unit that merely launched it, protects the server too."""
-    related = set()
-    for pid in group.pids:
-        related |= {f"label:{process_name(pid)}", *process_names(pid)}
-    for server in group.servers:
-        if unit := owner_of(server.pid).name:
-            related |= unit_names(unit)
-    return any(entry.matches(_names(group, entry) | related) for entry in protect)
 
 
 def _can_reach(server: Server, device: Device) -> bool:
@@ -152,15 +140,3 @@ def _can_reach(server: Server, device: Device) -> bool:
     if device.nodes and os.path.isdir(f"{root}/dev") and not any(os.path.exists(root + node) for node in device.nodes):
         return False
     return variables.may_show(server.api.environment, device)
-
-
-def _names(group: Group, entry: Entry) -> set[str]:
-    """Ports are looked up only for an entry that gives one."""
-    if entry.field == "port":
-        group.add_names(*(f"port:{port}" for port in map(_port, group.servers) if port))
-    return group.names
-
-
-def _port(server: Server) -> int | None:
-    address = reach.connect(server.api, server.pids, server.container).address
-    return address.port if address else None
