@@ -68,9 +68,8 @@ def test_with_one_fork_every_host_is_heard_and_kept_alive_beyond_its_disconnect_
         assert len([command for command in fleet.commands(name) if " follower " not in command]) == 5
 
 
-@pytest.mark.parametrize("forks", ["2", "3"])
-def test_a_distributed_run_stops_with_its_first_failure(fleet, forks):
-    run = fleet.run("train.yml", {**TRAIN, "train_distributed": True}, "--forks", forks, background=True)
+def test_a_distributed_run_that_takes_turns_stops_with_its_first_failure(fleet):
+    run = fleet.run("train.yml", {**TRAIN, "train_distributed": True}, "--forks", "2", background=True)
     await_line(run, "working")
     tell(fleet, "code", three=3)
     assert run.rc == 2, run

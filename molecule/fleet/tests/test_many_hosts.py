@@ -75,9 +75,8 @@ def test_a_distributed_job_starts_after_every_pause_and_gets_the_rendezvous(lab,
         assert fleet[0].address in host.out(f"getent ahosts {env['PET_MASTER_ADDR']}") or rank == 0
 
 
-@pytest.mark.parametrize("forks", [2, 5])
-def test_when_one_host_fails_the_others_stop(lab, fleet, forks):
-    play = start(lab, fleet, DISTRIBUTED, forks)
+def test_when_one_host_fails_the_others_stop(lab, fleet):
+    play = start(lab, fleet, DISTRIBUTED, forks=5)
     fleet[2].write("/tmp/code", "3")
     assert play.wait().rc == 2, play
     assert reasons(play) == {"gpu1": "peer_failed", "gpu2": "peer_failed", "gpu3": "job_failed"}

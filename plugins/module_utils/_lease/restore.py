@@ -128,7 +128,7 @@ def _restore_one(store: Store, lease: Lease, step: PauseStep, owed: dict[str, in
             elif not stray and not stopgap.make_it_stay(lease, step):
                 sessions.rejoin(lease, step, seen.get("pid"))
         except Exception as error:
-            problem = printable(explain(error)) + serving.port_taken(step)
+            problem = serving.port_taken(step) + printable(explain(error))
     down = clock.now() - step["paused_at"] if lease.same_boot else time.time() - step["paused_time"]
     lease.reload()
     current = lease.find(step)

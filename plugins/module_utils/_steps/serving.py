@@ -77,7 +77,7 @@ def port_taken(step: PauseStep) -> str:
         process = processes.stat(holder) if holder and holder != 1 else None
         family = [process, *processes.ancestors(process.pid)] if process else []
         if process and process.name != "systemd" and not any(recognise.kind_of(one.pid) for one in family):
-            return f" {printable(process.name)} (pid {process.pid}) now has its port, {port_of(memo)}."
+            return f"{printable(process.name)} (pid {process.pid}) now has its port, {port_of(memo)}. "
     return ""
 
 
