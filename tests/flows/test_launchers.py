@@ -107,6 +107,13 @@ def test_a_scripts_server_that_does_not_return_is_named_with_what_has_its_port(h
     assert f"(pid {squatter}) now has its port, 8001" in said
 
 
+def test_the_web_ui_of_a_forgotten_server_is_named_as_missing(host):
+    script(host, f"{sys.executable} -m http.server 3000 &\nvllm serve m --port 8000")
+    wait_until(Server(3000, host.folder).listening)
+    name = host.call("pause")["paused"][0]["name"]
+    assert [one["port"] for one in host.call("lease", state="released", forget=name)["receipt"]["missing"]] == [3000]
+
+
 def test_an_item_of_protect_that_names_nothing_is_a_warning(host):
     host.server("0=10G")
     other = host.spawn("sleep 60")

@@ -132,6 +132,18 @@ def test_compose_in_a_unit_and_a_client_at_a_prompt_own_their_containers(fresh):
     assert all(host.http(f"localhost:{port}/health") for port in (8001, 8002, 8003))
 
 
+def test_a_container_that_its_units_stop_left_half_removed_does_not_block_the_start(fresh):
+    host = fresh("nvidia-1")
+    image = host.load_image("python", "podman", "alice")
+    command = f"podman run --rm --name llm --device nvidia.com/gpu=all {MOUNTS} --network host {image} {VLLM}"
+    # With TERM, podman's clean-up loses this race only now and then.
+    host.unit("llm", f"[Service]\nExecStart={command}\nKillSignal=SIGKILL\n", "alice")
+    await_health(host, 8000)
+    pause(host, method="stop", grace=1)
+    assert not host.ok("podman container exists llm", "alice")
+    assert restore(host)[0]["healthy"]
+
+
 def test_a_server_that_only_root_can_read_is_left_with_the_item_that_would_pause_it(fresh):
     host = fresh("gb10")
     host.load_image("python", "docker", "carol")

@@ -51,10 +51,10 @@ def note_before(lease: Lease, step: PauseStep, source: Lease | None) -> None:
 
 
 def waive(lease: Lease, step: PauseStep) -> None:
-    """The step is forgotten, so what it paused is meant to stay down."""
+    """The step is forgotten, so its server is meant to stay down. What merely went down with it is still named."""
     with suppress(OSError):
         if before := _read(lease):
-            _write(lease, {**before, "services": [one for one in before["services"] if not _is_of(one, step)]})
+            _write(lease, {**before, "services": [one for one in before["services"] if not _is_itself(one, step)]})
 
 
 def conclude(store: Store, lease: Lease) -> None:
@@ -170,6 +170,16 @@ def _is_of(service: Service, step: PauseStep) -> bool:
     if service["kind"] == "unit":
         return step["kind"] == "unit" and service["uid"] == step["uid"] and service["name"] in step["units"]
     return service.get("pid") in _pids(step) or any(service["port"] in memo["place"] for memo in step["servers"])
+
+
+def _is_itself(service: Service, step: PauseStep) -> bool:
+    """Whether it is what the step is named for, and no companion."""
+    if service["kind"] == "unit" and step["kind"] == "unit" and service["name"] != step["unit"]:
+        return False
+    if service["kind"] == "port" and step["kind"] != "models" and "launcher" in step:
+        is_companion = service["port"] in step["launcher"]["ports"] and not step["launcher"]["on_request"]
+        return not is_companion and _is_of(service, step)
+    return _is_of(service, step)
 
 
 def _starts_on_request(service: Service, step: PauseStep) -> bool:

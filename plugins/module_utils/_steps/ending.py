@@ -4,10 +4,11 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from .._probe.owners import owner_of
+from .._record.step_types import ContainerRef
 from .._system import clock, processes
 from .._system.engines import Engine
 from .._system.errors import Failure
@@ -34,6 +35,23 @@ def end(targets: Sequence[Identity], grace: float) -> list[Identity]:
     return processes.terminate(targets, max(0, deadline - clock.now()))
 
 
+def finish_removal(homes: Iterable[ContainerRef | None]) -> None:
+    """Of the stopped containers that were run with `--rm`, whose names must be free for the next ones.
+
+    A unit's stop can kill podman's helper before it has removed them.
+    """
+    for home in {home["id"]: home for home in homes if home and not home.get("entered")}.values():
+        with suppress(Failure):  # the restore tells, if it matters
+            facts = inside.current(home)
+            if facts and facts["HostConfig"].get("AutoRemove") and not facts["State"]["Running"]:
+                _remove(inside.engine_of(home), facts["Id"])
+
+
+def _remove(engine: Engine, container_id: str) -> None:
+    engine.run("rm", "--force", "--volumes", "--", container_id)  # which fails if the engine is at it already
+    clock.wait_for(lambda: not inside.inspect(engine, container_id), _REMOVAL_SECONDS)
+
+
 def tell(targets: Sequence[Identity]) -> None:
     """TERM, with no wait."""
     for who in targets:
@@ -47,8 +65,6 @@ def _end_inside(engine: Engine, container_id: str, theirs: list[Identity], grace
         return
     if any(who.pid == facts["State"]["Pid"] for who in theirs):
         engine.stop([container_id], grace)
-        if facts["HostConfig"].get("AutoRemove"):  # its name must be free for the next one
-            clock.wait_for(lambda: not inside.inspect(engine, container_id), _REMOVAL_SECONDS)
         return
     # Under docker they can be root's, and then only the engine reaches them.
     foreign = list(filter(_out_of_reach, theirs))

@@ -49,6 +49,7 @@ def stop(step: ProcessStep) -> None:
     ending.end(servers, step["grace"])
     if survivors := ending.end(_family(family), max(0, deadline - clock.now())):
         raise Failure("unkillable", f"Pid {survivors[0].pid} of {step['label']} survived SIGKILL.")
+    ending.finish_removal(arrival.homes(step))
 
 
 def finish_pause(lease: Lease, step: ProcessStep) -> None:

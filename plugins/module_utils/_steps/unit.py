@@ -34,6 +34,7 @@ def stop(step: UnitStep) -> None:
     # KillMode=process leaves the workers, and no KillMode reaches into a container.
     if survivors := ending.end(serving.identities(step), step["grace"]):
         raise Failure("unkillable", f"{step['unit']} has stopped, but pid {survivors[0].pid} still runs.")
+    ending.finish_removal(arrival.homes(step))
 
 
 def finish_pause(lease: Lease, step: UnitStep) -> None:
