@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""What the watch and the audit cost on a host with 2,000 processes, beside the commit before them."""
+"""What the watch and the audit cost on a host with 2,000 processes, beside the same code without them.
+
+A third version is the last commit that had neither them nor ownership by structure, and a fifth less code to ship.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,13 @@ TARGET_SECONDS, TARGET_PERCENT = 0.3, 0.5
 CROWD = "for n in $(seq {}); do sleep 100000 & done >/dev/null 2>&1"
 # Every second a process begins, and ten seconds later it ends.
 CHURN = "sh -c 'while sleep 1; do sleep 10 & done'"
+# In place of their files, which are then not shipped either.
+WITHOUT = {
+    "_lease/audit.py": "note_before = waive = conclude = lambda *args: None\n",
+    "_lease/vigil.py": "clear_the_way = spare = lambda *args: None\n",
+    "_steps/return_signs.py": "class Lookout:\n    worth_a_look = lambda *args: False\n",
+    "_steps/returned.py": "trait_of = lambda pid: dict(command=None, devices='', address='', folder='', uid=0)\n",
+}
 # Nanoseconds on a processor: of each daemon's threads, and of the children that it has waited for.
 USED = """
 import glob, os, sys
@@ -30,12 +40,14 @@ print(total)
 """
 
 
-def checkout(commit, folder):
-    """The environment in which Ansible uses that commit's collection."""
+def checkout(commit, folder, replaced=None):
+    """The environment in which Ansible uses that commit's collection, with some files replaced."""
     root = folder / "ansible_collections/gpulease/core"
     root.mkdir(parents=True)
     archive = subprocess.run(["git", "-C", REPO, "archive", commit], check=True, stdout=subprocess.PIPE).stdout
     subprocess.run(["tar", "-x", "-C", root], input=archive, check=True)
+    for name, text in (replaced or {}).items():
+        (root / "plugins/module_utils" / name).write_text(text)
     return {"ANSIBLE_COLLECTIONS_PATH": str(folder)}
 
 
@@ -67,8 +79,12 @@ def borrow_seconds(host, user, versions, runs):
     for name, taken in times.items():
         median, fastest = statistics.median(taken[1:]), min(taken[1:])
         print(f"a borrow as {user}, {name}: median {median:.2f} s, fastest {fastest:.2f} s")
-    added = statistics.median(now - before for before, now in list(zip(*times.values()))[1:])
-    print(f"added: {added:.2f} s, the median of {runs} pairs (target: at most {TARGET_SECONDS} s)")
+    added = {
+        name: statistics.median(now - other for now, other in zip(times["now"][1:], times[name][1:]))
+        for name in ("without", "before")
+    }
+    print(f"the watch and the audit add {added['without']:.2f} s (target: at most {TARGET_SECONDS} s)")
+    print(f"all changes since the earlier commit add {added['before']:.2f} s; each is the median of {runs} pairs")
 
 
 def daemons_percent(host, user, env, seconds):
@@ -98,7 +114,11 @@ def main():
     parser.add_argument("--only", choices=["borrow", "daemons"])
     options = parser.parse_args()
     with Lab() as lab, tempfile.TemporaryDirectory() as folder:
-        versions = {"before": checkout(options.before, Path(folder)), "now": {}}
+        versions = {
+            "before": checkout(options.before, Path(folder, "before")),
+            "without": checkout("HEAD", Path(folder, "without"), WITHOUT),
+            "now": checkout("HEAD", Path(folder, "now")),
+        }
         host = lab.add(profile="nvidia-1")
         host.unit("llm", llama(8080, "0=50G"), "alice")
         host.run(CROWD.format(options.processes), "alice")
@@ -107,7 +127,7 @@ def main():
         print(f"{host.out('ls -d /proc/[0-9]* | wc -l')} processes, and two new ones a second")
         if options.only != "daemons":
             borrow_seconds(host, options.user, versions, options.runs)
-        for name, env in versions.items() if options.only != "borrow" else ():
+        for name, env in list(versions.items())[1:] if options.only != "borrow" else ():
             shares = daemons_percent(host, options.user, env, options.seconds)
             parts = ", ".join(f"{program.replace('loop', 'keeper')} {share:.2f}" for program, share in shares.items())
             print(f"the daemons, {name}: {sum(shares.values()):.2f}% of a core ({parts}; target: {TARGET_PERCENT})")

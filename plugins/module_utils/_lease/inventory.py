@@ -6,6 +6,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -26,6 +27,7 @@ _X11_FORWARDS = range(6010, 6100)
 _LOOPBACK = ("127.0.0.1", "::1")
 # Finding who has a port means reading descriptors, and some processes have a million.
 _OWNER_SECONDS = 0.5
+_CROWD = 50
 _ENGINE_TIMEOUT = 3.0
 
 
@@ -133,7 +135,9 @@ def _owners(listeners: dict[int, sockets.Listener], seen: dict[int, census.Glanc
     """The pid for each port. Of another user's processes, only a server that was told the port can be found."""
     owners: dict[int, int] = {}
     left, deadline = dict(listeners), clock.now() + _OWNER_SECONDS
-    for pid in sorted(seen, key=lambda pid: seen[pid].started):
+    alike = Counter(process.name for process in seen.values())
+    # The oldest has a socket that others inherit. A crowd of one program is the least likely to listen.
+    for pid in sorted(seen, key=lambda pid: (alike[seen[pid].name] > _CROWD, seen[pid].started)):
         if not left or clock.now() > deadline:
             break
         with suppress(OSError):

@@ -12,7 +12,7 @@ from .._record.record_types import Return
 from .._record.step_types import StopStep
 from .._system.errors import Failure
 from .._system.processes import Identity
-from . import command, container, ending, hold, job, models, process, recorder, unit, watch
+from . import arrival, command, container, ending, hold, job, models, process, recorder, unit, watch
 
 
 class Pause(Protocol):
@@ -56,3 +56,5 @@ def stop_again(lease: Lease, step: StopStep, returned: Sequence[Identity]) -> No
         STOPS[step["kind"]](step)
     if survivors := ending.end(returned, step["grace"]):
         raise Failure("unkillable", f"Pid {survivors[0].pid} of {step['label']} could not be ended.")
+    if step["kind"] in ("unit", "process"):
+        ending.finish_removal(arrival.homes(step))
