@@ -21,12 +21,13 @@ TARGET_SECONDS, TARGET_PERCENT = 0.3, 0.5
 CROWD = "for n in $(seq {}); do sleep 100000 & done >/dev/null 2>&1"
 # Every second a process begins, and ten seconds later it ends.
 CHURN = "sh -c 'while sleep 1; do sleep 10 & done'"
+TRAIT = {"command": None, "devices": "", "address": "", "folder": "", "uid": 0, "our_network": True}
 # In place of their files, which are then not shipped either.
 WITHOUT = {
     "_lease/audit.py": "note_before = waive = conclude = lambda *args: None\n",
     "_lease/vigil.py": "clear_the_way = spare = lambda *args: None\n",
     "_steps/return_signs.py": "class Lookout:\n    worth_a_look = lambda *args: False\n",
-    "_steps/returned.py": "trait_of = lambda pid: dict(command=None, devices='', address='', folder='', uid=0)\n",
+    "_steps/returned.py": f"trait_of = lambda pid: {TRAIT}\n",
 }
 # Nanoseconds on a processor: of each daemon's threads, and of the children that it has waited for.
 USED = """
@@ -59,7 +60,7 @@ def train(host, user, env, **variables):
     run = host.playbook(play, variables, user=user, env=env, background=True)
     run.process.wait()  # with no timeout, which would poll
     took = time.monotonic() - began
-    assert run.rc == 0, run
+    assert run.rc == 0, run.output
     return took
 
 
