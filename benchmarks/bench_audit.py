@@ -21,6 +21,9 @@ TARGET_SECONDS, TARGET_PERCENT = 0.3, 0.5
 CROWD = "for n in $(seq {}); do sleep 100000 & done >/dev/null 2>&1"
 # Every second a process begins, and ten seconds later it ends.
 CHURN = "sh -c 'while sleep 1; do sleep 10 & done'"
+SHIPPED_THE_AUDIT = """
+test -e $(ls -td ~/.local/state/gpulease/*/code/*/ /var/lib/gpulease/*/code/*/ | head -1)gpulease/_lease/inventory.py
+"""
 TRAIT = {"command": None, "devices": "", "address": "", "folder": "", "uid": 0, "our_network": True}
 # In place of their files, which are then not shipped either.
 WITHOUT = {
@@ -75,8 +78,7 @@ def borrow_seconds(host, user, versions, runs):
         for name, env in versions.items():
             times[name].append(train(host, user, env, train_command="true"))
             settle(host, user)
-            audited = "missing" in host.call("gpu_info", user=user)["receipts"][0]
-            assert audited == (name == "now"), f"{name} ran the wrong code"
+            assert host.ok(SHIPPED_THE_AUDIT, user) == (name == "now"), f"{name} ran the wrong code"
     for name, taken in times.items():
         median, fastest = statistics.median(taken[1:]), min(taken[1:])
         print(f"a borrow as {user}, {name}: median {median:.2f} s, fastest {fastest:.2f} s")
