@@ -180,3 +180,13 @@ def test_a_sleeping_server_that_is_woken_is_named_and_under_exclusive_paused_aga
     wait_until(lambda: (host.held() < 5) == exclusive)
     receipt = release(host)
     assert (len(receipt["warnings"]), server.healthy(), host.held() >= 30) == (1, True, True)
+    assert receipt["paused"][0]["came_back"] == 1
+
+
+def test_a_server_that_is_woken_just_before_the_release_has_come_back_too(host):
+    server = host.server(command="vllm serve m --enable-sleep-mode", VLLM_SERVER_DEV_MODE=1)
+    host.call("pause", devices=0)
+    server.ask("/wake_up", {})
+    receipt = host.call("lease", state="released")["receipt"]
+    assert receipt["paused"][0]["came_back"] == 1
+    assert "came back during the lease" in receipt["warnings"][0]

@@ -130,17 +130,21 @@ def bring_back(lease: Lease, step: ModelsStep) -> Return:
         return _bring_back_dead(lease, step)
     if not same:
         return serving.await_return(lease, step, lambda: _processes(step), began)
+    # Without `exclusive`, the first waking ends the watch.
+    woken = step.get("woken", 0) if step.get("exclusive") else int("woken" in step)
     with suppress(ServerError, Failure), checked_answers():  # since the keeper's last look
         if (
             step["state"] == "paused"
             and not (step["reloads"] or "woken" in step or "error" in step)
             and _is_awake(step, api)
         ):
-            lease.note(f"{step['label']} was found awake at the restore.")
+            woken = 1
+            lease.note(f"{step['label']} came back during the lease: it was found awake at the restore.")
     load = partial(api.resume, memo["models"] or [], step["unified"], step["health_timeout"])
     # A step that is still `stopping` took nothing away. `load_models` asks for health, if it ever answered.
     models = serving.load_models(lease, step, api, memo, load if step["state"] == "paused" else dict)
-    return {"healthy": memo["answered"] or None, "models": models}
+    seen: Return = {"healthy": memo["answered"] or None, "models": models}
+    return {**seen, "came_back": woken} if woken else seen
 
 
 def _bring_back_dead(lease: Lease, step: ModelsStep) -> Return:
