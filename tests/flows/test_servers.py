@@ -43,10 +43,11 @@ def restore(host):
 
 
 def configure(host, models=None, **more):
+    models = BACK_ENDS if models is None else models
     config = {
         "models": {
             name: {"cmd": command, "checkEndpoint": "/queue"} if "comfy" in name else {"cmd": command}
-            for name, command in (BACK_ENDS if models is None else models).items()
+            for name, command in models.items()
         },
         "groups": {"all": {"members": list(models), "swap": False}},
         **more,
