@@ -75,6 +75,7 @@ class Host:
         self.folder.mkdir()
         os.chdir(self.folder)
         os.umask(0o022)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # if the tests run under nohup, a clear would spare every holder
         os.environ.clear()
         os.environ.update(
             HOME=str(self.folder),
