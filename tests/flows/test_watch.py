@@ -152,8 +152,9 @@ def test_a_server_that_was_put_to_sleep_and_is_restarted_is_put_to_sleep_again(h
 
 def test_a_stop_that_the_keeper_did_not_finish_is_finished_before_the_restore(host):
     server = host.server()
-    log = borrow(host, exclusive=True, grace="3s")
-    pid = start_again(host, "sh -c \"trap '' TERM; exec vllm serve m --port 8000\"")
+    log = borrow(host, exclusive=True, grace="5s")
+    # The trap covers its start, and the fault covers the time after it has set a handler of its own.
+    pid = start_again(host, "sh -c \"trap '' TERM; exec vllm serve m --port 8000\"", STANDIN_FAULT="ignores-term")
     wait_until(lambda: '"stopping"' in (host.lease_folder() / "returns.watch").read_text(), log)
     keeper = host.daemon()
     children = Path(f"/proc/{keeper}/task/{keeper}/children").read_text().split()
