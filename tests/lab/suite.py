@@ -23,7 +23,8 @@ from .common import REPO, unavailable
 WORKERS = 3
 # The slowest come first, so that the workers end together. A scenario not named here goes before them all.
 ORDER = ["pause", "story", "shared", "faults", "fleet", "clear", "monitor", "released", "default"]
-TIMEOUT = 20 * 60
+# Ends a step that hangs. On a slow machine the longest step needs over 20 minutes.
+TIMEOUT = 30 * 60
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 MAKE = ["make", "--no-print-directory"]
 # What of tests/local also runs on the oldest and the newest ansible-core. Between them they use every role.
