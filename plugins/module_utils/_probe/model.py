@@ -36,6 +36,16 @@ class Device(NamedTuple):
     parent_id: str | None = None  # the card of a MIG instance or partition
     pools: dict[str, int | None] | None = None  # on an APU: both the carve-out (vram) and GTT
     fault: str | None = None  # why the driver cannot reach it
+    health: str | None = None  # the driver's own word, when it is not well but still answers
+    pool_id: str | None = None  # the same for devices that share one memory, as MIG compute instances can
+    small_integrated: bool = False  # a desktop processor's own graphics; not a Strix Halo or a GB10
+    single_context: bool = False  # exclusive compute mode: while one process uses it, no other can
+    keeps_freed: bool = False  # memory that nobody holds may still show as used, and is given to whoever asks
+
+    @property
+    def pool(self) -> str:
+        """Names its memory."""
+        return self.pool_id or self.id
 
     @property
     def label(self) -> str:

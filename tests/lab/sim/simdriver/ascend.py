@@ -2,7 +2,7 @@
 """What npu-smi says."""
 
 from .ledger import process_name
-from .profiles import MIB
+from .sizes import MIB
 
 VERSION = "25.2.0"
 MISMATCH = (1, "dcmi module initialize failed. ret is -8005\n")

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from . import ascend, install, nvidia, visible
 from .ledger import Refused
-from .profiles import MIB, SHARED_NODES, parse_size
+from .profiles import SHARED_NODES
+from .sizes import MIB, parse_size
 
 FAULTS = ("mismatch", "slow", "hang", "stuck", "occupied", "no-nvml", "no-runtime")
 PROBES = ("nvml-init", "nvml", "nvidia-smi", "npu-smi")

@@ -4,7 +4,7 @@
 from collections import Counter
 from pathlib import Path
 
-from .profiles import MIB
+from .sizes import MIB
 
 
 def process_name(pid, gone="[Not Found]"):

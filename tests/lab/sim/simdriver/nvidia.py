@@ -4,7 +4,7 @@
 from collections import Counter
 
 from .ledger import process_name
-from .profiles import MIB
+from .sizes import MIB
 
 DRIVER = "580.95.05"
 MISMATCH = (18, "Failed to initialize NVML: Driver/library version mismatch\nNVML library version: 580.105\n")

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from .profiles import MIB
+from .sizes import MIB
 from .visible import kfd_order
 
 CLASS = Path("/sys/class")
