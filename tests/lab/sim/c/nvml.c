@@ -19,7 +19,7 @@ typedef struct {
     int index, minor, mig, denied, slot, instance, util, milliwatts, celsius, node;
     int64_t total, reserved, used;
 } Gpu;
-typedef struct { Gpu *gpu; int pid, instance; char kind; uint64_t used; } Process;
+typedef struct { Gpu *gpu; int pid, instance; char kind; int64_t used; } Process;
 
 typedef struct { uint64_t total, free, used; } Memory;
 typedef struct { unsigned version; uint64_t total, reserved, free, used; } Memory2;
@@ -48,7 +48,7 @@ static int load(const char *request) {
                    &g->minor, &g->mig, &g->denied, &g->slot, &g->instance, &g->total, &g->reserved, &g->used, &g->util,
                    &g->milliwatts, &g->celsius, g->name) > 0)
             gpu_count++;
-        else if (sscanf(line, "process %d %c %lu %d", &p->pid, &p->kind, &p->used, &p->instance) > 0)
+        else if (sscanf(line, "process %d %c %ld %d", &p->pid, &p->kind, &p->used, &p->instance) > 0)
             processes[process_count++].gpu = g - 1;
     }
     return OK;

@@ -5,12 +5,12 @@ import json
 import os
 from typing import NamedTuple
 
-from . import ascend, install, nvidia, visible
+from . import ascend, install, misreports, nvidia, visible
 from .ledger import Refused
 from .profiles import SHARED_NODES
 from .sizes import MIB, parse_size
 
-FAULTS = ("mismatch", "slow", "hang", "stuck", "occupied", "no-nvml", "no-runtime")
+FAULTS = ("mismatch", "slow", "hang", "stuck", "occupied", "no-nvml", "no-runtime", *misreports.FAULTS)
 PROBES = ("nvml-init", "nvml", "nvidia-smi", "npu-smi")
 CONTEXT_MIB = {"nvidia": 518, "amd": 200, "ascend": 120}
 MIG_CONTEXT_MIB = 146
@@ -127,7 +127,7 @@ class Commands:
     # For the vendors' probes.
 
     def _gpus(self, caller):
-        return nvidia.gpus(self.ledger, self._reachable(caller, "nvidia"), root=caller.uid == 0)
+        return nvidia.gpus(self.ledger, self.faults, self._reachable(caller, "nvidia"), root=caller.uid == 0)
 
     def do_nvml(self, caller):
         return nvidia.nvml(self._gpus(caller))
@@ -166,7 +166,7 @@ class Commands:
         if value == "off":
             self.faults.pop(name, None)
         else:
-            self.faults[name] = float(value) if name == "slow" else True
+            self.faults[name] = True if value == "on" else float(value)
         if (name, value) == ("stuck", "off"):
             self.do_unstick(caller)
         self._apply_faults()

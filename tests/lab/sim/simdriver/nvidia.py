@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """What NVML and nvidia-smi say."""
 
-from collections import Counter
-
+from . import misreports
 from .ledger import process_name
 from .sizes import MIB
 
@@ -13,7 +12,7 @@ MISMATCH = (18, "Failed to initialize NVML: Driver/library version mismatch\nNVM
 class Gpu:
     """A whole card or a MIG instance, as one caller sees it. Memory is None where it cannot be read."""
 
-    def __init__(self, ledger, index, parts, root, instance=False):
+    def __init__(self, ledger, faults, index, parts, root, instance=False):
         first = parts[0]
         parent = first.mig and not instance
         fields = first.parent if parent else vars(first)
@@ -27,17 +26,17 @@ class Gpu:
             self.free = self.total - self.reserved - self.used
         self.util = None if first.mig else ledger.util(first)
         self.watts, self.celsius = max(map(ledger.watts, parts)), max(map(ledger.celsius, parts))
-        self.instances = [Gpu(ledger, index, [part], root, True) for part in parts] if parent else []
+        self.instances = [Gpu(ledger, faults, index, [part], root, True) for part in parts] if parent else []
         self.processes = [
             (pid, kind, size, part.mig["instance"] if part.mig else None)
             for part in parts
-            for (pid, kind), size in ledger.listed(part).items()
+            for pid, kind, size in misreports.listed(ledger.listed(part), faults)
         ]
 
 
-def gpus(ledger, devices, root):
+def gpus(ledger, faults, devices, root):
     cards = sorted({device.card for device in devices})
-    return [Gpu(ledger, index, [d for d in devices if d.card == card], root) for index, card in enumerate(cards)]
+    return [Gpu(ledger, faults, n, [d for d in devices if d.card == card], root) for n, card in enumerate(cards)]
 
 
 def nvml(cards):
@@ -81,6 +80,10 @@ def _memory(gpu):
     return {name: unknown if size is None else f"{size // MIB} MiB" for name, size in sizes.items()}
 
 
+def _mib(size):
+    return "N/A" if size is None else f"{size // MIB} MiB"
+
+
 def _util(gpu):
     return "N/A" if gpu.util is None else f"{gpu.util} %"
 
@@ -103,7 +106,7 @@ def _gpu_cells(gpu):
 def _app_cells(gpu, pid, size):
     plain = {"gpu_uuid": gpu.id, "gpu_name": gpu.name, "gpu_bus_id": gpu.bus, "pid": str(pid)}
     plain.update(dict.fromkeys(("name", "process_name"), process_name(pid)))
-    memory = dict.fromkeys(("used_memory", "used_gpu_memory"), (f"{size // MIB} MiB", "MiB"))
+    memory = dict.fromkeys(("used_memory", "used_gpu_memory"), (_mib(size), "MiB"))
     return {**{name: (text, "") for name, text in plain.items()}, **memory}
 
 
@@ -135,7 +138,7 @@ def _table(cards):
         memory = "Not Supported" if gpu.total is None else f"{gpu.used // MIB}MiB / {gpu.total // MIB}MiB"
         rows.append(f"{gpu.index:>3}  {gpu.name:<22} | {gpu.bus} | {memory:>21} | {_util(gpu):>5}")
     processes = [
-        f"{gpu.index:>3} {pid:>10} {kind:>5}   {process_name(pid):<40} {size // MIB:>8}MiB"
+        f"{gpu.index:>3} {pid:>10} {kind:>5}   {process_name(pid):<40} {_mib(size).replace(' ', ''):>11}"
         for gpu in cards
         for pid, kind, size, _unused in gpu.processes
     ]
@@ -161,13 +164,13 @@ def _xml(cards):
         return {"gpu_instance_id": instance or "N/A", "compute_instance_id": 0 if instance else "N/A"}
 
     def processes(gpu):
-        sizes, kinds = Counter(), {}
+        sizes, kinds = {}, {}
         for pid, kind, size, instance in sorted(gpu.processes, key=lambda process: process[:2]):
-            sizes[pid, instance] += size
+            sizes[pid, instance] = None if size is None else sizes.get((pid, instance), 0) + size
             kinds.setdefault((pid, instance), []).append(kind)
         for (pid, instance), size in sizes.items():
             row = {"pid": pid, "type": "+".join(kinds[pid, instance]), "process_name": process_name(pid)}
-            yield {**ids(instance), **row, "used_memory": f"{size // MIB} MiB"}
+            yield {**ids(instance), **row, "used_memory": _mib(size)}
 
     def card(gpu):
         instances = [
