@@ -14,6 +14,8 @@ from .model import Device, Reader, Reading, Use
 NAME, PCI_VENDOR = "AMD", 0x1002
 KFD = "/sys/class/kfd/kfd"
 _MOST_IDLE = 300 * MIB
+# Desktop and laptop processors have 4 to 44 SIMDs. A Strix Halo has 64 or 80, and an MI300A 912.
+_MOST_SMALL_SIMDS = 48
 
 
 class Node(NamedTuple):
@@ -26,6 +28,7 @@ class Node(NamedTuple):
     unique_id: int
     size: int | None
     target: int
+    simds: int
 
 
 def present() -> bool:
@@ -72,6 +75,7 @@ def topology() -> list[Node]:
                     facts.get("unique_id", 0),
                     parse_properties(read_text(f"{folder}/mem_banks/0/properties") or "").get("size_in_bytes"),
                     facts.get("gfx_target_version", 0),
+                    facts.get("simd_count", 0),
                 )
             )
     return nodes
@@ -111,6 +115,8 @@ class _Card:
             nodes=card.render_nodes,
             shared_nodes=("/dev/kfd",) if os.path.exists("/dev/kfd") else (),
             display_nodes=card.display_nodes,
+            # One that KFD does not list is of no use to ROCm.
+            small_integrated=self.apu and sum(node.simds for node in nodes) <= _MOST_SMALL_SIMDS,
         )
         if len(nodes) > 1:
             self.devices = [

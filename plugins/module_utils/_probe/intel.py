@@ -8,7 +8,7 @@ from .model import Device, Reader, Reading
 
 NAME, PCI_VENDOR = "Intel", 0x8086
 _DRIVERS = ("i915", "xe")
-_INTEGRATED = "0000:00:02.0"
+_INTEGRATED = "0000:00:02."  # every generation's slot; its virtual functions are there too
 
 
 def present() -> bool:
@@ -22,7 +22,8 @@ def connect() -> Reader:
             None,
             "intel",
             f"Intel GPU {card.chip}".strip(),
-            unified=card.pci == _INTEGRATED,
+            unified=card.pci.startswith(_INTEGRATED),
+            small_integrated=card.pci.startswith(_INTEGRATED),
             pci=card.pci,
             nodes=card.render_nodes,
             display_nodes=card.display_nodes,

@@ -3,25 +3,33 @@
 
 from .sizes import GIB, MIB, parse_size
 
+APU = {"vendor": "amd", "count": 1, "carve_out": "512M", "model": "halo"}
 PROFILES = {
-    "strix-halo": {"vendor": "amd", "count": 1, "carve_out": "512M", "gtt": "124G", "ram": "125G"},
-    "strix-halo-96": {"vendor": "amd", "count": 1, "carve_out": "96G", "gtt": "15872M", "ram": "31G"},
+    "strix-halo": {**APU, "gtt": "124G", "ram": "125G"},
+    "strix-halo-96": {**APU, "carve_out": "96G", "gtt": "15872M", "ram": "31G"},
+    "amd-igpu": {**APU, "model": "raphael", "gtt": "31G", "ram": "62G"},
     "amd-2": {"vendor": "amd", "count": 2, "total": "48G"},
     "amd-partitions": {"vendor": "amd", "count": 2, "total": "48G", "partitions": 4},
+}
+MODELS = {
+    "radeon": {"name": "AMD Radeon PRO W7900", "chip": 0x7448, "gfx": 110000, "simds": 192},
+    "instinct": {"name": "AMD Instinct MI300X", "chip": 0x74A1, "gfx": 90402, "simds": 304},
+    "halo": {"name": "AMD Radeon 8060S", "chip": 0x1586, "gfx": 110501, "simds": 80},
+    "strix-point": {"name": "AMD Radeon 890M", "chip": 0x150E, "gfx": 110500, "simds": 32},
+    "raphael": {"name": "AMD Radeon Graphics", "chip": 0x164E, "gfx": 100306, "simds": 4},
 }
 
 
 def devices(machine, spec, card, bus):
     partitions = spec.get("partitions", 1)
     for partition in range(partitions):
-        fields = {"name": "AMD Radeon PRO W7900", "chip": 0x7448, "gfx": 110000, "gtt": 32 * GIB, "idle": 26 * MIB}
+        fields = {**MODELS[spec.get("model", "radeon")], "gtt": 32 * GIB, "idle": 26 * MIB}
         if partitions > 1:
-            fields.update(name="AMD Instinct MI300X", chip=0x74A1, gfx=90402, bus=f"0000:{bus:02x}:00.{partition}")
+            fields.update(MODELS["instinct"], bus=f"0000:{bus:02x}:00.{partition}")
         if "carve_out" in spec:
             vram, gtt = parse_size(spec["carve_out"]), parse_size(spec["gtt"])
-            fields.update(name="AMD Radeon 8060S", chip=0x1586, gfx=110501, carve_out=vram, gtt=gtt)
             # Recent kernels give compute whichever pool is larger.
-            fields.update(total=max(vram, gtt), unified=vram < gtt)
+            fields.update(carve_out=vram, gtt=gtt, total=max(vram, gtt), unified=vram < gtt)
         yield {
             "carve_out": None,
             **fields,

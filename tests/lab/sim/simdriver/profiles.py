@@ -12,6 +12,7 @@ PROFILES = {
     **nvidia_boards.PROFILES,
     **ascend_boards.PROFILES,
     "intel": {"vendor": "intel", "count": 1, "total": "16G"},
+    "intel-igpu": {"vendor": "intel", "count": 1, "total": "16G", "integrated": True},
 }
 # Dynamic majors are ones that no driver of an ordinary kernel has taken.
 SHARED_NODES = {
@@ -69,7 +70,10 @@ class Machine:
 
 
 def _intel(machine, spec, card, bus):
-    yield {"name": "Intel Arc A770", "chip": 0x56A0, **machine.next_drm()}
+    if spec.get("integrated"):
+        yield {"name": "Intel UHD Graphics 770", "chip": 0xA780, "bus": "0000:00:02.0", **machine.next_drm()}
+    else:
+        yield {"name": "Intel Arc A770", "chip": 0x56A0, **machine.next_drm()}
 
 
 BOARDS = {"amd": amd_boards.devices, "nvidia": nvidia_boards.devices, "ascend": ascend_boards.devices, "intel": _intel}

@@ -147,7 +147,7 @@ def _topology(devices):
             device.gpu_id,
             device.total,
             cpu_cores_count=0,
-            simd_count=80,
+            simd_count=device.simds,
             mem_banks_count=1,
             gfx_target_version=device.gfx,
             vendor_id=0x1002,
