@@ -23,6 +23,7 @@ def parse():
     up = commands.add_parser("up", help="boot hosts, and print the path of their inventory")
     up.add_argument("hosts", nargs="*", metavar="NAME[:PROFILE]")
     up.add_argument("--read-only", action="store_true")
+    up.add_argument("--pod", action="store_true", help="as rented pods")
     up.add_argument("--shared", action="append", default=[], metavar="FOLDER")
     up.add_argument("--scenario", metavar="FOLDER", help="boot the hosts of this Molecule scenario")
     up.add_argument("--inventory", metavar="FILE", help="also copy the inventory there")
@@ -42,8 +43,9 @@ def parse():
 
 
 def up(lab, options):
+    settings = {"read_only": options.read_only, "shared": options.shared, "pod": options.pod}
     specs = [
-        {"name": name, "profile": profile or None, "read_only": options.read_only, "shared": options.shared}
+        {"name": name, "profile": profile or None, **settings}
         for name, _unused, profile in (word.partition(":") for word in options.hosts)
     ]
     if options.scenario:

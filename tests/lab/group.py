@@ -148,7 +148,7 @@ class Lab:
         self._hosts = {host.name: host for host in sorted(hosts, key=lambda host: host.spec["number"])}
         return self._hosts
 
-    def _create(self, name=None, profile=None, *, read_only=False, shared=()):
+    def _create(self, name=None, profile=None, *, read_only=False, shared=(), pod=False):
         (sim_build,) = build.build((build.sim,))
         with locked(self.folder / "lock"):
             taken = self.hosts
@@ -161,6 +161,7 @@ class Lab:
                 "address": f"{GATEWAY.rpartition('.')[0]}.{number}",
                 "profile": profile,
                 "read_only": read_only,
+                "pod": pod,
                 "shared": [shared] if isinstance(shared, str) else list(shared),
                 "sim_build": sim_build and str(sim_build),
             }
@@ -185,9 +186,9 @@ class Lab:
             raise
         return hosts
 
-    def add(self, name=None, profile=None, *, read_only=False, shared=()):
-        """Boot a new host. `shared` lists folders that it has in common with the hosts that list them too."""
-        return self.add_all([{"name": name, "profile": profile, "read_only": read_only, "shared": shared}])[0]
+    def add(self, name=None, profile=None, **options):
+        """Boot a new host: `read_only`, a `pod`, or with folders `shared` with the hosts that list them too."""
+        return self.add_all([{"name": name, "profile": profile, **options}])[0]
 
     def remove(self, host):
         host.power_cut()

@@ -12,6 +12,11 @@ from .common import CACHE, HERE, KEY, ROOT, LabError, call, children, in_cgroup,
 GATEWAY = "192.0.2.1"
 # The clock and the kernel's modules belong to this machine, so not even root in a host may change them.
 DROPPED = "-sys_time,-sys_module"
+# What Docker leaves to root in a container.
+KEPT = (
+    "-all,+chown,+dac_override,+fowner,+fsetid,+kill,+setgid,+setuid,+setpcap,+net_bind_service,+net_raw,+sys_chroot,"
+    "+mknod,+audit_write,+setfcap"
+)
 # Container storage cannot lie on an overlay, so these are plain folders.
 PLAIN = ("home", "root", "var/lib/docker", "var/lib/containerd", "var/lib/containers")
 LINKS = {
@@ -31,6 +36,7 @@ class Machine:
         self.cgroup = lab.cgroup / f"host-{name}"
         self.spec = json.loads((self.folder / "spec.json").read_text())
         self.address = self.spec["address"]
+        self.pod = self.spec.get("pod", False)
         self._port = f"port{self.spec['number']}"
         self._launcher = None
 
@@ -39,7 +45,7 @@ class Machine:
 
     @property
     def pid(self):
-        """The number on this machine of the host's systemd, or None while the host is off."""
+        """The number on this machine of the host's first process, or None while the host is off."""
         path = self.folder / "init.json"
         pid, started = json.loads(path.read_text()) if path.exists() else (None, None)
         return pid if started and start_time(pid) == started else None
@@ -52,6 +58,8 @@ class Machine:
             "etc/ssh/authorized_keys": KEY.with_suffix(".pub").read_text().strip(),
             "etc/lab.env": f"PROFILE={self.spec['profile'] or ''}\nREAD_ONLY={'/usr /etc' * self.spec['read_only']}",
         }
+        if self.pod:
+            files["etc/lab-pod"] = (HERE / "scripts/pod").read_text()
         upper, umask = self.folder / "upper", os.umask(0o022)
         for path in (*files, *LINKS):
             (upper / path).parent.mkdir(parents=True, exist_ok=True)
@@ -104,6 +112,7 @@ class Machine:
             "PORT": self._port,
             "SWITCH": f"/proc/{self.lab.switch}/ns/net",
             "DROPPED": DROPPED,
+            "KEPT": KEPT,
         }
         unshare = ["unshare", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--fork"]
         with open(self.folder / "boot.log", "w") as log:
@@ -118,18 +127,20 @@ class Machine:
             )
 
     def wait_booted(self):
-        def systemd():
+        def first_process():
             if self._launcher.poll() is not None:
                 raise LabError(f"{self.name} did not boot:\n{(self.folder / 'boot.log').read_text()}")
+            signs = ("host/boot_id", "sshd.pid" if self.pod else "systemd/private")
             for pid in children(self._launcher.pid):
-                if os.path.exists(f"/proc/{pid}/root/run/host/boot_id") and os.path.exists(
-                    f"/proc/{pid}/root/run/systemd/private"
-                ):
-                    return pid
+                if all(os.path.exists(f"/proc/{pid}/root/run/{sign}") for sign in signs):
+                    # A pod's machine starts its driver, and then the pod.
+                    return children(pid)[-1] if self.pod else pid
             return None
 
-        pid = wait_until(systemd, 120, f"systemd on {self.name}", 0.02)
+        pid = wait_until(first_process, 120, f"{self.name} to boot", 0.02)
         (self.folder / "init.json").write_text(json.dumps([pid, start_time(pid)]))
+        if self.pod:
+            return
         # A start joins the job that the boot has queued, and so waits for it.
         ready = "systemctl start lab-setup ssh systemd-logind $(cd /var/lib/systemd/linger; id -u * | sed s/^/user@/)"
         try:
@@ -143,8 +154,9 @@ class Machine:
         pid = self.pid
         if pid is None:
             raise LabError(f"{self.name} is off")
-        inside = ["nsenter", "--target", pid, "--all", "/usr/bin/setpriv", "--bounding-set", DROPPED]
-        return in_cgroup(self.cgroup / "lab", [*inside, "env", "-i", "PATH=/usr/sbin:/usr/bin", *argv])
+        inside = ["nsenter", "--target", pid, "--all", "/usr/bin/setpriv", "--bounding-set"]
+        cgroup, capabilities = (self.cgroup, KEPT) if self.pod else (self.cgroup / "lab", DROPPED)
+        return in_cgroup(cgroup, [*inside, capabilities, "env", "-i", "PATH=/usr/sbin:/usr/bin", *argv])
 
     def boot(self):
         self.power_on()
@@ -152,7 +164,7 @@ class Machine:
 
     def power_off(self):
         """Shut down cleanly."""
-        if self.pid:
+        if self.pid and not self.pod:
             os.kill(self.pid, signal.SIGRTMIN + 4)
             wait_until(lambda: self.pid is None, 240, f"{self.name} to shut down")
         self.power_cut()
