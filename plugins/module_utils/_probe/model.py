@@ -3,13 +3,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._system.processes import Identity
-from .._system.quantities import show_size
+from .._system.quantities import GIB, MIB, show_size
 
 CPU = "cpu"
+# About the most that a process has on a device before it allocates anything.
+CONTEXT_BYTES = GIB
 # A driver that is not kept loaded can take several seconds to start.
 DRIVER_TIMEOUT = 15.0
 
@@ -46,6 +48,11 @@ class Device(NamedTuple):
     def pool(self) -> str:
         """Names its memory."""
         return self.pool_id or self.id
+
+    @property
+    def slack(self) -> int:
+        """Drivers' lists always fall a little short of the whole."""
+        return max(64 * MIB, (self.total_bytes or 0) // 200)
 
     @property
     def label(self) -> str:
@@ -109,10 +116,14 @@ class Holder(NamedTuple):
     owner: Owner
     confirmed: bool = True  # False: we may not look at the process, and the driver's pid may be another namespace's
     computes: bool = True  # False: no driver lists it as a compute process
+    ram: int = 0  # its anonymous memory, if it uses a unified device. No driver counts that, so `memory` lacks it
 
     def bytes_on(self, device_ids: Iterable[str]) -> int:
         """The known part of what it holds there."""
         return sum(self.memory.get(device_id) or 0 for device_id in device_ids)
+
+    def uses_any(self, device_ids: Iterable[str]) -> bool:
+        return any(device_id in self.opened or device_id in self.memory for device_id in device_ids)
 
     def describe(self, device_ids: Iterable[str]) -> str:
         name = self.owner.name or ""
@@ -126,6 +137,8 @@ class Snapshot(NamedTuple):
     devices: list[Device]
     holders: list[Holder]
     gaps: list[str]  # what could not be seen, and why
+    siblings: Sequence[Device] = ()  # not chosen, but sharing a chosen device's memory; their holders are listed too
+    contained: bool = False  # we are in a container, where the driver's pids can be the host's
 
     @property
     def complete(self) -> bool:
@@ -136,13 +149,59 @@ class Snapshot(NamedTuple):
         users = [holder for holder in self.holders if holder.memory.get(device_id, 0) != 0]
         return sorted(users, key=lambda holder: -holder.bytes_on([device_id]))
 
+    def pool_of(self, device: Device) -> list[str]:
+        """The ids of the devices that have its memory, its own included."""
+        return [one.id for one in (*self.devices, *self.siblings) if one.pool == device.pool] or [device.id]
+
+    def held(self, holders: Iterable[Holder], device: Device) -> int:
+        """The known part of what the device would gain if these ended."""
+        pool = self.pool_of(device)
+        there = [holder for holder in holders if holder.uses_any(pool)]
+        ram = min(sum(holder.ram for holder in there), _taken_as_ram(device))
+        return sum(holder.bytes_on(pool) for holder in there) + ram
+
     def unattributed(self, device: Device) -> int | None:
         """Memory in use that no live holder accounts for."""
         if device.used_bytes is None:
             return None
-        held = sum(holder.bytes_on([device.id]) for holder in self.holders if holder.identity)
+        pool = self.pool_of(device)
+        held = sum(holder.bytes_on(pool) for holder in self.holders if holder.identity)
         return max(0, device.used_bytes - held)
 
     def unexplained(self, device: Device) -> int:
         """The known part of that, beyond what an idle device shows. It is draining, leaked or hidden from us."""
         return max(0, (self.unattributed(device) or 0) - device.idle_bytes)
+
+    def hidden(self, device: Device) -> int:
+        """The most that processes can hold there beyond what the driver says of them. 0 if that is next to nothing."""
+        if device.id == CPU:
+            return 0
+        pool, size = self.pool_of(device), self.unexplained(device)
+        if self.contained:
+            size += sum(one.bytes_on(pool) for one in self.holders if one.identity and not one.confirmed)
+        if device.unified and not device.pools:  # its use is only the sum of the list, so ask the system
+            size += max(0, _taken_as_ram(device) - sum(one.ram for one in self.holders))
+        is_listed = any(one.bytes_on(pool) for one in self.holders if not one.identity)
+        return size if size > device.slack or is_listed else 0
+
+    def may_hold(self, device: Device) -> list[Holder]:
+        """Who may have `hidden`: they have the device open, and nothing says that they hold much, there or elsewhere.
+
+        That is a reason to pause and measure. It is no reason to end anything for good.
+        """
+        pool = self.pool_of(device)
+        there = [one for one in self.holders if one.identity and one.uses_any(pool)] if self.hidden(device) else []
+        return [one for one in there if not is_sized([one], device)]
+
+
+def is_sized(holders: Sequence[Holder], device: Device) -> bool:
+    """Whether the driver's figures for these can be believed. With managed memory, it lists only the context."""
+    stated = sum(size or 0 for one in holders for key, size in one.memory.items() if key != CPU)
+    return stated > (0 if device.unified else CONTEXT_BYTES)
+
+
+def _taken_as_ram(device: Device) -> int:
+    """What a unified device lacks because the system uses it. With a carve-out of its own, that is nothing."""
+    if not device.unified or device.id == CPU or device.total_bytes is None or device.free_bytes is None:
+        return 0
+    return max(0, device.total_bytes - device.free_bytes - (device.used_bytes or 0))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .._system import processes
 from .._system.files import read_link, read_text
 from .._system.isolation import isolated
+from .._system.quantities import KIB, MIB
 from .._system.text import listed, printable
 from . import cpu, drm, walk
 from .devices import survey
@@ -18,6 +19,10 @@ from .owners import PROCESS, owner_of
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 # They keep copies of a compositor's descriptor.
 _KEEPERS = ("systemd", "systemd-logind", "elogind", "seatd")
+# On WSL2 every device is behind this one node.
+_WSL_NODE = "/dev/dxg"
+# Less is a program's own heap, not a model.
+_NOTABLE_RAM = 256 * MIB
 
 Memory = dict[int, dict[str, "int | None"]]  # by pid, then by device id
 
@@ -28,30 +33,41 @@ class _OpenNodes(NamedTuple):
     openers: dict[int, walk.Opener]
     closed: set[int]
     own: dict[int, Device]  # by device number
+    behind: dict[int, set[str]]  # by device number, the ids of the devices that opening it opens
     by_vendor: dict[str, set[int]]  # the numbers of all of a vendor's nodes
 
 
 def snapshot(wanted: object = "all", *, neighbours: bool = False) -> Snapshot:
     """With `neighbours`, the holders of the same vendors' other devices are listed too."""
     chosen, reading = survey(wanted, with_uses=True)
-    ids = {device.id for device in chosen}
+    ids, pools = {device.id for device in chosen}, {device.pool for device in chosen}
+    siblings = [device for device in reading.devices if device.pool in pools and device.id not in ids]
     gaps = list(reading.gaps)
     if not os.path.exists("/proc/1/stat"):
         gaps.append("/proc hides other users' processes. Run as root to see them.")
     vendors = {device.vendor for device in chosen}
     kin = [device for device in reading.devices if device.vendor in vendors]
-    shown = {device.id for device in kin} if neighbours else ids
+    shown = {device.id for device in (kin if neighbours else (*chosen, *siblings))}
     holders = _holders(kin, reading.uses, shown, gaps) if kin else {}
+    _add_ram(holders, [device.id for device in kin if device.unified])
     if CPU in ids:
         for use in cpu.uses():
             if holder := holders.get(use.pid) or _holder(use.pid, {}, frozenset()):
                 holders[use.pid] = holder._replace(memory={**holder.memory, CPU: use.used_bytes})
-    return Snapshot(chosen, sorted(holders.values(), key=lambda holder: (-holder.bytes_on(ids), holder.pid)), gaps)
+    largest_first = sorted(holders.values(), key=lambda holder: (-holder.bytes_on(ids), holder.pid))
+    return Snapshot(chosen, largest_first, gaps, siblings, _contained())
+
+
+def by_process(uses: list[Use]) -> list[Use]:
+    """NVIDIA's drivers 535 to 570 list the thread that made a context, and /proc answers for a thread's id too."""
+    groups = {pid: int(processes.status(pid).get("Tgid", pid)) for pid in {use.pid for use in uses}}
+    return [use._replace(pid=groups[use.pid]) for use in uses]
 
 
 def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[str]) -> dict[int, Holder]:
     """The holders of the chosen devices. Each also shows what it has on the vendor's other devices."""
     found = _look(devices)
+    uses = by_process(uses)
     listed_by_driver: Memory = {}
     vendors = {device.id: device.vendor for device in devices}
     computing = {use.pid for use in uses if use.computes}
@@ -59,13 +75,12 @@ def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[s
         sizes = listed_by_driver.setdefault(pid, {})
         sizes[device_id] = size if sizes.get(device_id) is None else (sizes[device_id] or 0) + (size or 0)
     drawn = drm_memory(list(found.openers.values()), found.own)
-    on_host = read_link("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
     holders, strangers = {}, []
     for pid in {*listed_by_driver, *found.openers}:
         memory = dict(listed_by_driver.get(pid, {}))
         nodes = set().union(*(found.by_vendor[vendors[device_id]] for device_id in memory))
         numbers = found.openers[pid].numbers if pid in found.openers else []
-        opened = frozenset(found.own[number].id for number in numbers if number in found.own)
+        opened = frozenset(device_id for number in numbers for device_id in found.behind.get(number, ()))
         for device_id, size in drawn.get(pid, {}).items():  # both count the same buffers
             memory[device_id] = max(size or 0, memory.get(device_id) or 0)
         if not (opened & ids or any(memory.get(device_id, 0) != 0 for device_id in ids)):
@@ -73,7 +88,7 @@ def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[s
         holder = _holder(pid, memory, opened)
         if holder and pid in listed_by_driver and nodes.isdisjoint(numbers):
             if pid in found.closed or not nodes:
-                holder = holder._replace(confirmed=on_host)
+                holder = holder._replace(confirmed=_on_host())
             else:
                 if not _leaving(pid):
                     strangers.append(pid)
@@ -81,11 +96,11 @@ def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[s
         if holder:
             holders[pid] = holder._replace(computes=pid in computing)
         elif pid in listed_by_driver:
-            holders[pid] = Holder(pid, None, None, None, memory, frozenset(), PROCESS, False)
+            holders[pid] = Holder(pid, None, None, None, memory, frozenset(), PROCESS, False, pid in computing)
     if strangers:
         problem = "the process of that number here has no device open"
         gaps.append(f"The driver lists pid {listed(strangers)}, but {problem}.")
-    if not on_host and read_text("/proc/1/comm") not in ("systemd", "init"):
+    if _contained():
         gaps.append("This runs in a container, which cannot see the host's processes. Run it on the host.")
     if found.closed and os.geteuid():
         gaps.append("This account cannot look into other users' processes. Run as root to see them all.")
@@ -94,8 +109,28 @@ def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[s
     return holders
 
 
+def _on_host() -> bool:
+    return read_link("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
+
+
+def _contained() -> bool:
+    return not _on_host() and read_text("/proc/1/comm") not in ("systemd", "init")
+
+
+def _add_ram(holders: dict[int, Holder], unified: list[str]) -> None:
+    """Managed memory, as from hipMallocManaged, is anonymous memory. A fork shows its parent's pages as its own."""
+    there = (pid for pid, holder in holders.items() if holder.identity and holder.uses_any(unified))
+    sizes = {pid: int(processes.status(pid).get("RssAnon", "0").split()[0]) * KIB for pid in there}
+    for pid, size in sizes.items():
+        process = processes.stat(pid)
+        own = size - (sizes.get(process.ppid, 0) if process and process.forked else 0)
+        if own >= _NOTABLE_RAM:
+            holders[pid] = holders[pid]._replace(ram=own)
+
+
 def _look(devices: list[Device]) -> _OpenNodes:
     own: dict[int, Device] = {}
+    behind: dict[int, set[str]] = {}
     by_vendor: dict[str, set[int]] = {device.vendor: set() for device in devices}
     for device in devices:
         for path in (*device.nodes, *device.display_nodes, *device.shared_nodes):
@@ -103,12 +138,14 @@ def _look(devices: list[Device]) -> _OpenNodes:
                 by_vendor[device.vendor].add(number)
                 if path not in device.shared_nodes:
                     own[number] = device
+                if path not in device.shared_nodes or path == _WSL_NODE:
+                    behind.setdefault(number, set()).add(device.id)
     numbers = set().union(*by_vendor.values())
     # Reading the map of a process that is stuck in a driver can block.
     openers, closed = isolated(
         lambda: walk.walk(numbers), timeout=DRIVER_TIMEOUT, reason="probe_failed", what="The walk of /proc"
     )
-    return _OpenNodes({fields[0]: walk.Opener(*fields) for fields in openers}, set(closed), own, by_vendor)
+    return _OpenNodes({fields[0]: walk.Opener(*fields) for fields in openers}, set(closed), own, behind, by_vendor)
 
 
 def drm_memory(openers: list[walk.Opener], devices: dict[int, Device]) -> Memory:

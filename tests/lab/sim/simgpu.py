@@ -3,6 +3,7 @@
 
 import os
 import socket
+import threading
 
 VARIABLES = ("CUDA_DEVICE_ORDER", *(f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "ROCR", "ASCEND_RT")))
 FULL = 2
@@ -36,9 +37,11 @@ _opened = {}
 
 def take(specs, drain=0, util=0):
     """Take DEVICE=SIZE[,DEVICE=SIZE...] until it is freed or this process exits. It drains `drain` seconds late."""
+    if not _opened:  # a vendor's runtime leaves threads running
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
     for path in ask("nodes", specs).split():
         if not os.access(path, os.R_OK | os.W_OK):
             raise PermissionError(f"{path}: permission denied")
         if path not in _opened:
             _opened[path] = os.open(path, os.O_PATH)
-    return Memory(ask("take", specs, "compute", util, drain))
+    return Memory(ask("take", specs, os.environ.get("SIMGPU_KIND", "compute"), util, drain))

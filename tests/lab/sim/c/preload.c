@@ -20,7 +20,7 @@ __attribute__((constructor)) static void take(int argc, char **argv) {
     const char *specs = getenv("SIMGPU_MEMORY");
     if (!specs || !loads_a_model(argc, argv)) return;
     const char *util = getenv("SIMGPU_UTIL") ?: "0", *drain = getenv("SIMGPU_DRAIN") ?: "0";
-    if (sim_open(specs) || sim_ask("take", specs, "compute", util, drain)) {
+    if (sim_open(specs) || sim_ask("take", specs, getenv("SIMGPU_KIND") ?: "compute", util, drain)) {
         fprintf(stderr, "failed to load the model: %s", sim_text);
         _exit(1);
     }

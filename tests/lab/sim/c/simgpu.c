@@ -17,7 +17,7 @@
 #include "client.h"
 
 enum { NAME, TITLE, IGNORE_TERM, TERM_DELAY, DRAIN, UTIL, GRAPHICS, OPEN, MAP, ZOMBIE, WORKERS, UNKILLABLE,
-       SECONDS, EXIT, DETACH, PID_FILE, OPTIONS };
+       SECONDS, EXIT, DETACH, PID_FILE, MANAGED, THREAD, OPTIONS };
 static const struct option KNOWN[] = {
     [NAME] = {"name", required_argument},       [TITLE] = {"title", required_argument},
     [IGNORE_TERM] = {"ignore-term"},            [TERM_DELAY] = {"term-delay", required_argument},
@@ -27,6 +27,7 @@ static const struct option KNOWN[] = {
     [WORKERS] = {"workers", required_argument}, [UNKILLABLE] = {"unkillable", optional_argument},
     [SECONDS] = {"seconds", required_argument}, [EXIT] = {"exit", required_argument},
     [DETACH] = {"detach"},                      [PID_FILE] = {"pid-file", required_argument},
+    [MANAGED] = {"managed"},                    [THREAD] = {"thread"},
     [OPTIONS] = {0}};
 
 static const char *option[OPTIONS];
@@ -151,6 +152,11 @@ static void *announce_and_stay(void *unused) {
     return unused;
 }
 
+static void *idle(void *unused) {
+    for (;;) pause();
+    return unused;
+}
+
 /* Returns the DEVICE=SIZE words joined by commas. Works on copies, since a title overwrites the arguments. */
 static char *parse(int argc, char **argv) {
     char **words = calloc(argc + 1, sizeof *words), *specs = NULL;
@@ -185,12 +191,13 @@ static void hold(int argc, char **argv) {
     }
     if (specs) {
         if (!option[MAP]) check(sim_open(specs));
-        const char *kind = option[GRAPHICS] ? "graphics" : "compute";
+        const char *kind = option[GRAPHICS] ? "graphics" : option[MANAGED] ? "managed" : "compute";
         check(sim_ask("take", specs, kind, option[UTIL] ?: "0", option[DRAIN] ?: "0"));
         handle = strdup(sim_text);
     }
     sprintf(pids, "%d", getpid());
     if (option[WORKERS]) start_workers(handle);
+    if (option[THREAD]) pthread_create(&(pthread_t){0}, NULL, idle, NULL);
     if (!option[ZOMBIE]) announce_and_stay(NULL);
     pthread_create(&(pthread_t){0}, NULL, announce_and_stay, NULL);
     syscall(SYS_exit, 0);

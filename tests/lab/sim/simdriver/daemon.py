@@ -17,6 +17,7 @@ import time
 import traceback
 
 from . import install
+from .anonymous import Anonymous
 from .commands import PROBES, Caller, Commands
 from .install import RUN
 from .ledger import Ledger, Refused
@@ -35,6 +36,7 @@ class Daemon:
         self._ledger = Ledger(machine)
         self._commands = Commands(self._ledger, self)
         self._sysfs = Sysfs(self._ledger, RUN / "meminfo")
+        self._anonymous = Anonymous(self._ledger, RUN / "status")
         # Libraries map this counter, and ask again only when it has moved.
         self._generation, self._counter = 0, os.open(RUN / "generation", os.O_WRONLY | os.O_CREAT, 0o644)
         self._publish()
@@ -89,6 +91,7 @@ class Daemon:
 
     def _publish(self):
         self._sysfs.publish()
+        self._anonymous.publish()
         self._generation += 1
         os.pwrite(self._counter, struct.pack("Q", self._generation), 0)
 

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from .sizes import MIB
 
+# What the driver lists for a process whose memory is all managed.
+MANAGED_CONTEXT = 256 * MIB
+
 
 def process_name(pid, gone="[Not Found]"):
     try:
@@ -32,6 +35,16 @@ class Block:
         self.kind, self.util, self.drain = kind, util, drain
         self.touched = {}
 
+    @property
+    def counted(self):
+        """The driver lists managed memory under no process."""
+        return min(self.size, MANAGED_CONTEXT) if self.kind == "managed" else self.size
+
+    @property
+    def ram(self):
+        """On a unified device, that part is its process's anonymous memory, and not the device's."""
+        return self.size - self.counted if self.device.unified else 0
+
 
 class Ledger:
     def __init__(self, machine):
@@ -44,12 +57,12 @@ class Ledger:
         return [block for block in self.blocks if block.device is device]
 
     def used(self, device):
-        return device.idle + sum(block.size for block in self.on(device))
+        return device.idle + sum(block.size - block.ram for block in self.on(device))
 
     def available(self):
         """The system's MemAvailable, on a machine whose system memory is simulated."""
         taken = sum(self.used(device) for device in self.machine.devices if device.unified)
-        return max(0, self.machine.ram - self.system_used - taken)
+        return max(0, self.machine.ram - self.system_used - taken - sum(block.ram for block in self.blocks))
 
     def free(self, device):
         free = device.total - device.reserved - self.used(device)
@@ -69,7 +82,7 @@ class Ledger:
         sizes = Counter()
         for block in self.on(device):
             if block.pid is not None:
-                sizes[block.pid, "G" if block.kind == "graphics" else "C"] += block.size
+                sizes[block.pid, "G" if block.kind == "graphics" else "C"] += block.counted
         return sizes
 
     def take(self, wanted, **fields):
@@ -77,7 +90,7 @@ class Ledger:
         self._handles += 1
         before = len(self.blocks)
         for device, size in wanted:
-            free = self.free(device)
+            free = self.available() if device.unified and fields.get("kind") == "managed" else self.free(device)
             if size > free:
                 del self.blocks[before:]
                 message = f"out of memory on device {device.index}: {size // MIB} MiB wanted, {free // MIB} MiB free"
@@ -93,7 +106,7 @@ class Ledger:
                 "total_bytes": device.total,
                 "used_bytes": self.used(device),
                 "free_bytes": self.free(device),
-                "held_bytes": self.used(device) - device.idle,
+                "held_bytes": sum(block.size for block in self.on(device)),
             }
             for device in self.machine.devices
         ]
