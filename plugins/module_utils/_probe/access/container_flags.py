@@ -64,7 +64,9 @@ def inspect_host(engine: Engine, devices: list[Device]) -> Host:
 def require_access(devices: list[Device]) -> None:
     """For what runs with this account's own rights."""
     for node in (node for device in devices for node in (*device.nodes, *device.shared_nodes)):
-        if os.path.exists(node) and not os.access(node, os.R_OK | os.W_OK):
+        # MIG's capability nodes are read-only, and an open one is all that the driver asks for.
+        mode = os.R_OK if node.startswith("/dev/nvidia-caps/") else os.R_OK | os.W_OK
+        if os.path.exists(node) and not os.access(node, mode):
             raise Failure("not_permitted", f"This account cannot open {node}. Add it to that node's group.")
 
 
