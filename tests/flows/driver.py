@@ -20,6 +20,7 @@ def start(profile, build):
     machine = Machine(profile)
     install.BUILD = build
     install.show_libraries(machine, hidden=())
+    install.show_proc_files(machine)
     PROGRAMS.mkdir(parents=True)
     for name in ("simgpu", *(tool for vendor, tool in TOOLS.items() if machine.of(vendor))):
         (PROGRAMS / name).symlink_to(build / "simgpu")

@@ -16,10 +16,10 @@ enum { MAX_GPUS = 64, MAX_PROCESSES = 4096, MIG_SLOTS = 7 };
 /* A card or, where slot is not -1, a MIG instance. Any other -1 is unknown. */
 typedef struct {
     char uuid[48], bus[32], name[96];
-    int index, minor, mig, denied, slot, instance, util, milliwatts, celsius, node;
+    int index, minor, mig, denied, exclusive, jetson, numa, slot, instance, compute, util, milliwatts, celsius, node;
     int64_t total, reserved, used;
 } Gpu;
-typedef struct { Gpu *gpu; int pid, instance; char kind; int64_t used; } Process;
+typedef struct { Gpu *gpu; int pid, instance, compute; char kind; int64_t used; } Process;
 
 typedef struct { uint64_t total, free, used; } Memory;
 typedef struct { unsigned version; uint64_t total, reserved, free, used; } Memory2;
@@ -44,11 +44,12 @@ static int load(const char *request) {
     for (char *line; (line = strsep(&rest, "\n")) && gpu_count < MAX_GPUS && process_count < MAX_PROCESSES;) {
         Gpu *g = &gpus[gpu_count];
         Process *p = &processes[process_count];
-        if (sscanf(line, "gpu %47s %31s %d %d %d %d %d %d %ld %ld %ld %d %d %d %95[^\n]", g->uuid, g->bus, &g->index,
-                   &g->minor, &g->mig, &g->denied, &g->slot, &g->instance, &g->total, &g->reserved, &g->used, &g->util,
+        if (sscanf(line, "gpu %47s %31s %d %d %d %d %d %d %d %d %d %d %ld %ld %ld %d %d %d %95[^\n]", g->uuid, g->bus,
+                   &g->index, &g->minor, &g->mig, &g->denied, &g->exclusive, &g->jetson, &g->numa, &g->slot,
+                   &g->instance, &g->compute, &g->total, &g->reserved, &g->used, &g->util,
                    &g->milliwatts, &g->celsius, g->name) > 0)
             gpu_count++;
-        else if (sscanf(line, "process %d %c %ld %d", &p->pid, &p->kind, &p->used, &p->instance) > 0)
+        else if (sscanf(line, "process %d %c %ld %d %d", &p->pid, &p->kind, &p->used, &p->instance, &p->compute) > 0)
             processes[process_count++].gpu = g - 1;
     }
     return OK;
@@ -134,16 +135,19 @@ API int nvmlDeviceGetUUID(Gpu *g, char *out, unsigned size) { ENTER_GPU; return 
 #define FIGURE(name, supported, value) \
     API int name(Gpu *g, unsigned *out) { ENTER_GPU; REQUIRE(supported, NOT_SUPPORTED); *out = value; return OK; }
 FIGURE(nvmlDeviceGetIndex, 1, g->index)
-FIGURE(nvmlDeviceGetMinorNumber, g->slot < 0, g->minor)
+FIGURE(nvmlDeviceGetMinorNumber, g->slot < 0 && !g->jetson, g->minor)
 FIGURE(nvmlDeviceGetPowerUsage, g->slot < 0, g->milliwatts)
 FIGURE(nvmlDeviceGetEnforcedPowerLimit, g->slot < 0, 700000)
 FIGURE(nvmlDeviceGetMaxMigDeviceCount, 1, g->mig ? MIG_SLOTS : 0)
 FIGURE(nvmlDeviceIsMigDeviceHandle, 1, g->slot >= 0)
 FIGURE(nvmlDeviceGetGpuInstanceId, g->slot >= 0, g->instance)
-FIGURE(nvmlDeviceGetComputeInstanceId, g->slot >= 0, 0)
+FIGURE(nvmlDeviceGetComputeInstanceId, g->slot >= 0, g->compute)
+FIGURE(nvmlDeviceGetComputeMode, 1, g->exclusive ? 3 : 0)
+FIGURE(nvmlDeviceGetNumaNodeId, g->numa >= 0, g->numa)
 
 API int nvmlDeviceGetPciInfo_v3(Gpu *g, Pci *out) {
     ENTER_GPU;
+    REQUIRE(!g->jetson, NOT_SUPPORTED);
     *out = (Pci){.id = 0x233010DE, .subsystem = 0x16C110DE};
     sscanf(g->bus, "%x:%x:%x", &out->domain, &out->bus, &out->device);
     copy(out->legacy, sizeof out->legacy, g->bus + 4);
@@ -214,7 +218,7 @@ static int list(Gpu *g, char kind, unsigned *count, char *out, size_t entry) {
     *count = 0;
     for (Process *p = processes; p < processes + process_count; p++) {
         if (p->gpu != g || p->kind != kind) continue;
-        ProcessInfo info = {p->pid, p->used, p->instance, p->instance < 0 ? -1 : 0};
+        ProcessInfo info = {p->pid, p->used, p->instance, p->compute};
         if (*count < room) memcpy(out + *count * entry, &info, entry);
         ++*count;
     }

@@ -8,7 +8,8 @@
 
 #include "client.h"
 
-enum { OK, BAD_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE = 100, BAD_DEVICE, NO_CONTEXT = 201, MISMATCH = 803 };
+enum { OK, BAD_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, UNAVAILABLE = 46, NO_DEVICE = 100, BAD_DEVICE, NO_CONTEXT = 201,
+       MISMATCH = 803 };
 /* An address is the ledger's handle above the offset, so it never fits 32 bits. */
 enum { MAX_DEVICES = 64, OFFSET_BITS = 40 };
 
@@ -25,7 +26,9 @@ static __thread Device *current;
 #define VALID(ordinal) READY; REQUIRE(ordinal >= 0 && ordinal < device_count, BAD_DEVICE)
 #define BOUND READY; REQUIRE(current && current->contexts, NO_CONTEXT)
 
-static int translate(int code) { return code == SIM_FULL ? OUT_OF_MEMORY : code ? BAD_VALUE : OK; }
+static int translate(int code) {
+    return code == SIM_FULL ? OUT_OF_MEMORY : code == SIM_NO_DEVICE ? UNAVAILABLE : code ? BAD_VALUE : OK;
+}
 
 /* Starting opens the nodes of every visible device, also of those that are never used. */
 static int start(const char *vendor) {

@@ -10,7 +10,7 @@ from .ledger import Refused
 from .profiles import SHARED_NODES
 from .sizes import MIB, parse_size
 
-FAULTS = ("mismatch", "slow", "hang", "stuck", "occupied", "no-nvml", "no-runtime", *misreports.FAULTS)
+FAULTS = ("mismatch", "slow", "hang", "stuck", "occupied", "no-nvml", "no-runtime", "exclusive", *misreports.FAULTS)
 PROBES = ("nvml-init", "nvml", "nvidia-smi", "npu-smi")
 CONTEXT_MIB = {"nvidia": 518, "amd": 200, "ascend": 120}
 MIG_CONTEXT_MIB = 146
@@ -51,6 +51,10 @@ class Commands:
         return [(device, parse_size(size)) for name, size in pairs for device in self._find(caller, name)]
 
     def _take(self, caller, wanted, **fields):
+        if "exclusive" in self.faults and fields["kind"] != "graphics":
+            for block in (block for device, _size in wanted for block in self.ledger.on(device)):
+                if block.kind != "graphics" and block.keepers and caller.pid not in block.keepers:
+                    raise Refused(Refused.NO_DEVICE, f"device {block.device.index} is busy or unavailable")
         self.daemon.watch(caller.pid)
         return str(self.ledger.take(wanted, pid=caller.pid, keepers=[caller.pid], **fields))
 

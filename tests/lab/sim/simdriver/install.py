@@ -11,7 +11,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-from . import ascend
+from . import ascend, nvidia_boards
 from .profiles import SHARED_NODES
 
 SOURCE = Path(__file__).resolve().parent.parent
@@ -40,6 +40,7 @@ def install(machine):
     for path, numbers in nodes(machine).items():
         group = "video" if "/card" in path else "render" if "/dri/" in path or path == "/dev/kfd" else "root"
         _node(Path(path), numbers, 0o666 if group == "root" else 0o660, group)
+    show_proc_files(machine)
     tools = {"simgpu", *(["nvidia-smi"] * ("nvidia" in vendors)), *(["npu-smi"] * ("ascend" in vendors))}
     for tool in tools:
         _put(LOCAL / "bin" / tool, (BUILD / "simgpu").read_bytes(), 0o755)
@@ -62,6 +63,13 @@ def nodes(machine):
         if device.vendor in ("amd", "intel"):
             found[f"/dev/dri/card{device.drm}"] = (226, device.drm)
     return found
+
+
+def show_proc_files(machine):
+    if files := nvidia_boards.proc_files(machine.of("nvidia")):
+        mount("simgpu", "/proc/driver", "tmpfs", options="mode=755")
+        for name, content in files.items():
+            _put(Path("/proc/driver", name), content)
 
 
 def libraries(machine):

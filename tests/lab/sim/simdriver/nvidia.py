@@ -19,19 +19,26 @@ class Gpu:
         self.index, self.minor, self.mig = index, first.minor, first.mig
         self.id, self.name = fields["id"], first.name + (f" MIG {first.mig['name']}" if instance else "")
         self.bus = "0000" + first.bus.upper()
+        self.numa, self.jetson, self.exclusive = first.numa, first.jetson, "exclusive" in faults
         self.denied = bool(parent and not root)
+        pools = {part.mig and part.pool: ledger.used(part) for part in parts}
         self.total = self.reserved = self.used = self.free = None
         if not (first.unified or self.denied):
-            self.total, self.reserved, self.used = fields["total"], fields["reserved"], sum(map(ledger.used, parts))
+            self.total, self.reserved, self.used = fields["total"], fields["reserved"], sum(pools.values())
             self.free = self.total - self.reserved - self.used
-        self.util = None if first.mig else ledger.util(first)
+        self.util = None if first.mig or self.jetson else ledger.util(first)
         self.watts, self.celsius = max(map(ledger.watts, parts)), max(map(ledger.celsius, parts))
         self.instances = [Gpu(ledger, faults, index, [part], root, True) for part in parts] if parent else []
         self.processes = [
-            (pid, kind, size, part.mig["instance"] if part.mig else None)
+            (pid, kind, size, _numbers(part.mig))
             for part in parts
+            if not self.jetson
             for pid, kind, size in misreports.listed(ledger.listed(part), faults)
         ]
+
+
+def _numbers(mig):
+    return (mig["instance"], mig["compute"]) if mig else (None, None)
 
 
 def gpus(ledger, faults, devices, root):
@@ -44,11 +51,11 @@ def nvml(cards):
     lines = []
     for card in cards:
         for gpu in (card, *card.instances):
-            mig = (-1, -1) if gpu is card else (gpu.mig["slot"], gpu.mig["instance"])
+            mig = (-1, -1, -1) if gpu is card else (gpu.mig["slot"], *_numbers(gpu.mig))
             figures = (gpu.total, gpu.reserved, gpu.used, gpu.util, int(gpu.watts * 1000), gpu.celsius)
-            flags = (int(bool(gpu.instances)), int(gpu.denied))
+            flags = (int(bool(gpu.instances)), int(gpu.denied), int(gpu.exclusive), int(gpu.jetson), gpu.numa)
             lines.append(("gpu", gpu.id, gpu.bus, gpu.index, gpu.minor, *flags, *mig, *figures, gpu.name))
-            lines += [("process", *process) for process in gpu.processes]
+            lines += [("process", *process, *numbers) for *process, numbers in gpu.processes]
     return "".join(" ".join(str(-1 if cell is None else cell) for cell in line) + "\n" for line in lines)
 
 
@@ -84,6 +91,10 @@ def _mib(size):
     return "N/A" if size is None else f"{size // MIB} MiB"
 
 
+def _mode(gpu):
+    return "Exclusive_Process" if gpu.exclusive else "Default"
+
+
 def _util(gpu):
     return "N/A" if gpu.util is None else f"{gpu.util} %"
 
@@ -91,7 +102,7 @@ def _util(gpu):
 def _gpu_cells(gpu):
     """Each field's text and unit."""
     plain = {"index": gpu.index, "uuid": gpu.id, "gpu_uuid": gpu.id, "name": gpu.name, "gpu_name": gpu.name}
-    plain.update({"pci.bus_id": gpu.bus, "gpu_bus_id": gpu.bus, "driver_version": DRIVER, "compute_mode": "Default"})
+    plain.update({"pci.bus_id": gpu.bus, "gpu_bus_id": gpu.bus, "driver_version": DRIVER, "compute_mode": _mode(gpu)})
     plain.update({"temperature.gpu": gpu.celsius, "mig.mode.current": "Enabled" if gpu.mig else "N/A"})
     return {
         **{name: (str(value), "") for name, value in plain.items()},
@@ -160,8 +171,8 @@ def _element(tag, value, depth=0):
 
 
 def _xml(cards):
-    def ids(instance):
-        return {"gpu_instance_id": instance or "N/A", "compute_instance_id": 0 if instance else "N/A"}
+    def ids(numbers):
+        return dict(zip(("gpu_instance_id", "compute_instance_id"), ("N/A" if n is None else n for n in numbers)))
 
     def processes(gpu):
         sizes, kinds = {}, {}
@@ -174,7 +185,7 @@ def _xml(cards):
 
     def card(gpu):
         instances = [
-            {"index": n, **ids(instance.mig["instance"]), "fb_memory_usage": _memory(instance)}
+            {"index": n, **ids(_numbers(instance.mig)), "fb_memory_usage": _memory(instance)}
             for n, instance in enumerate(gpu.instances)
         ]
         return {
@@ -182,8 +193,9 @@ def _xml(cards):
             "mig_mode": dict.fromkeys(("current_mig", "pending_mig"), "Enabled" if gpu.mig else "N/A"),
             "mig_devices": {"mig_device": instances} if instances else "None",
             "uuid": gpu.id,
-            "minor_number": gpu.minor,
-            "pci": {"pci_bus_id": gpu.bus},
+            "minor_number": "N/A" if gpu.jetson else gpu.minor,
+            "pci": {"pci_bus_id": "N/A" if gpu.jetson else gpu.bus},
+            "compute_mode": _mode(gpu),
             "fb_memory_usage": _memory(gpu),
             "utilization": {"gpu_util": _util(gpu), "memory_util": _util(gpu)},
             "temperature": {"gpu_temp": f"{gpu.celsius} C"},

@@ -13,7 +13,8 @@ def ordinals(vendor, devices, env):
     """One vendor's reachable devices, as its runtime lists them under these variables."""
     if vendor == "nvidia":
         ordered = devices if env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" else sorted(devices, key=lambda d: -d.card)
-        chosen = _choose(ordered, env.get("CUDA_VISIBLE_DEVICES"), _cuda_names)
+        cards = [d for at, d in enumerate(ordered) if d.card not in {other.card for other in ordered[:at]}]
+        chosen = _choose(ordered, env.get("CUDA_VISIBLE_DEVICES"), _cuda_names, cards)  # an index counts cards
         return [device for device in chosen if device.mig][:1] or chosen
     if vendor == "amd":
         agents = _choose(kfd_order(devices), env.get("ROCR_VISIBLE_DEVICES"), _hip_names)
@@ -21,7 +22,9 @@ def ordinals(vendor, devices, env):
     if vendor == "ascend":
         chosen = _choose(devices, env.get("ASCEND_RT_VISIBLE_DEVICES"), lambda device: [])
         return chosen if chosen == sorted(chosen, key=devices.index) else []
-    return devices
+    # Level Zero lists discrete cards first, passes over a number that names nothing, and ignores an empty mask.
+    ordered, mask = sorted(devices, key=lambda d: d.bus == "0000:00:02.0"), env.get("ZE_AFFINITY_MASK")
+    return [device for at, device in enumerate(ordered) if not mask or str(at) in mask.split(",")]
 
 
 def kfd_order(devices):
@@ -30,21 +33,21 @@ def kfd_order(devices):
 
 
 def _cuda_names(device):
-    return [device.id, device.parent["id"]] if device.mig else [device.id]
+    return [device.id, device.parent["id"]] if device.mig else [] if device.jetson else [device.id]
 
 
 def _hip_names(device):
     return [f"GPU-{device.unique_id:016x}"] if device.unique_id else []
 
 
-def _choose(devices, variable, names):
+def _choose(devices, variable, names, numbered=None):
     """An entry that names nothing hides itself and all later ones."""
     if variable is None:
         return devices
     chosen = []
     for entry in (entry.strip() for entry in variable.split(",")):
         if entry.isdigit():
-            found = devices[int(entry) : int(entry) + 1]
+            found = (numbered or devices)[int(entry) : int(entry) + 1]
         else:
             found = [d for d in devices if len(entry) > 4 and any(name.startswith(entry) for name in names(d))]
         if not found or found[0] in chosen:
