@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from .._system import clock
 from .._system.errors import Failure
 from .._system.isolation import isolated
 from .._system.text import listed
@@ -31,6 +32,9 @@ VENDORS: tuple[Vendor, ...] = (nvidia, amd, ascend, intel)
 # Each device's vendor and index, so that a second look by id asks no other vendor.
 _seen: dict[str, tuple[Vendor, int | None]] = {}
 _latest: dict[str, Device] = {}
+# How long each look at NVIDIA's driver took that was slow enough to need explaining.
+_slow_looks: list[float] = []
+SLOW_SECONDS = 10.0
 
 
 class Survey(NamedTuple):
@@ -67,6 +71,20 @@ def siblings(devices: list[Device]) -> list[Device]:
     return [device for device in {**_latest, **{d.id: d for d in devices}}.values() if device.vendor in vendors]
 
 
+def patience() -> float:
+    """The longest that one look at a driver of this host may take."""
+    return _patience(nvidia)
+
+
+def warnings() -> list[str]:
+    """What a person should know about this process's looks at the drivers."""
+    return [f"NVIDIA's driver took {max(_slow_looks):.0f}s to answer. {nvidia.SLOW_ADVICE}"] if _slow_looks else []
+
+
+def _patience(vendor: Vendor) -> float:
+    return DRIVER_TIMEOUT + 1 + (nvidia.extra_seconds() if vendor is nvidia else 0)
+
+
 def _read_vendors(asked: list[int | str], with_uses: bool) -> tuple[Reading, list[Failure]]:
     whole = Reading([], [], [])
     failures: list[Failure] = []
@@ -94,16 +112,23 @@ def _read_vendors(asked: list[int | str], with_uses: bool) -> tuple[Reading, lis
 
 
 def _read_bounded(vendor: Vendor, with_uses: bool) -> Reading:
-    devices, uses, gaps = isolated(
-        lambda: vendor.connect()(with_uses),
-        timeout=DRIVER_TIMEOUT + 1,
-        reason="probe_failed",
-        what=f"The {vendor.NAME} driver",
-    )
+    began, what = clock.now(), f"The {vendor.NAME} driver"
+    try:
+        devices, uses, gaps = isolated(
+            lambda: vendor.connect()(with_uses), timeout=_patience(vendor), reason="probe_failed", what=what
+        )
+    except Failure as failure:
+        if vendor is nvidia and "did not answer" in failure.msg:
+            raise Failure(failure.reason, f"{failure.msg} It hangs, or is very slow. {nvidia.SLOW_ADVICE}") from None
+        raise
+    if vendor is nvidia and clock.now() - began > SLOW_SECONDS:
+        _slow_looks.append(clock.now() - began)
     return Reading([Device.load(fields) for fields in devices], [Use(*fields) for fields in uses], gaps)
 
 
 def _fitted(vendor: Vendor) -> bool:
+    if vendor is nvidia:
+        return nvidia.fitted()
     node = getattr(vendor, "CONTROL_NODE", None)
     return node is None or os.path.exists(node) or bool(pci.cards(vendor.PCI_VENDOR))
 

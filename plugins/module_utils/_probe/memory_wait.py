@@ -10,6 +10,9 @@ from .devices import read_devices
 from .model import Device
 from .snapshot import snapshot
 
+# Where the system may keep freed pages, what has not drained in this long will not, and is there for the asking.
+KEPT_AFTER = 5.0
+
 
 def until(device_ids: list[str], enough: Callable[[list[Device]], bool], timeout: float) -> tuple[bool, list[Device]]:
     """Read the devices until there is `enough` or the time is up. Returns whether there was, and the last reading."""
@@ -31,9 +34,11 @@ def until_drained(
 
     `slack` is how much memory with no holder is not worth waiting for. False if the time ran out.
     """
+    settled = clock.now() + KEPT_AFTER
 
     def drained() -> bool:
-        short = [device.id for device in read_devices(device_ids) if is_short(device)]
+        awaited = (one for one in read_devices(device_ids) if not (one.keeps_freed and clock.now() >= settled))
+        short = [device.id for device in awaited if is_short(device)]
         if not short:
             return True
         seen = snapshot(short)

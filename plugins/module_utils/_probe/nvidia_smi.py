@@ -11,7 +11,7 @@ from .._system.commands import run
 from .._system.errors import Failure
 from .._system.quantities import MIB
 from . import nvidia_devices
-from .model import DRIVER_TIMEOUT, Device, Reader, Reading, Use
+from .model import Device, Reader, Reading, Use
 
 _COLUMNS = {
     "memory.total": "total_bytes",
@@ -30,11 +30,11 @@ _POWER = (
 )
 
 
-def connect(program: str) -> Reader:
+def connect(program: str, timeout: float) -> Reader:
     plain: list[Device] = []  # filled once it is known that the CSV has all that changes
 
     def ask(*args: str) -> str:
-        output = run([program, *args], timeout=DRIVER_TIMEOUT)
+        output = run([program, *args], timeout=timeout)
         if not output.ok:
             advice = nvidia_devices.MISMATCH_ADVICE if "mismatch" in output.out + output.err else "Check the driver."
             raise Failure("probe_failed", f"nvidia-smi failed: {output.complaint.rstrip('.')}. {advice}")
@@ -47,7 +47,7 @@ def connect(program: str) -> Reader:
             return Reading([device._replace(**figures[device.id]) for device in plain if device.id in figures], [], [])
         report = ask("-q", "-x")
         reading = parse_report(report, ask("-L") if "<mig_device>" in report else "")
-        if not any(device.parent_id or device.unified for device in reading.devices):
+        if not any(device.parent_id or device.unified or device.keeps_freed for device in reading.devices):
             plain[:] = reading.devices
         return reading
 
@@ -93,21 +93,29 @@ def parse_report(text: str, listing: str = "") -> Reading:
     reading, names = Reading([], [], []), parse_listing(listing)
     for gpu in root.findall("gpu"):
         card = _card(gpu)
-        listed = gpu.findtext("processes", "N/A").strip() in ("", "None")
+        listed = gpu.findtext("processes", "N/A").strip() in ("", "None") and not nvidia_devices.is_jetson(card)
         if not listed:
             reading.gaps.append(f"The driver does not list the processes on {card.id}.")
         entries = gpu.findall("processes/process_info")
         instances = gpu.findall("mig_devices/mig_device")
+        found: list[tuple[Device, list[Use]]] = []
         for number, mig in enumerate(instances):
             uuid, profile = names.get((card.id, _whole(_text(mig, "index")) or 0), (None, ""))
             device = nvidia_devices.instance(card, uuid, f"{card.name} MIG {profile}".strip(), *_instance_of(mig))
-            reading.devices.append(device._replace(power_watts=None if number else card.power_watts, **_memory(mig)))
-            reading.uses.extend(_uses(device, [entry for entry in entries if _instance_of(entry) == _instance_of(mig)]))
+            uses = _uses(device, [entry for entry in entries if _instance_of(entry) == _instance_of(mig)])
+            found.append((device._replace(power_watts=None if number else card.power_watts, **_memory(mig)), uses))
         if not instances:
             uses = _uses(card, entries)
             total = (gpu.findtext("fb_memory_usage/total") or "").strip(" []")
-            shares = total in ("N/A", "Not Supported", "0 MiB") and _text(gpu, "mig_mode/current_mig") != "Enabled"
-            reading.devices.append(nvidia_devices.unified(card, uses if listed else None) if shares else card)
+            if _text(gpu, "mig_mode/current_mig") == "Enabled":
+                card = card._replace(health=nvidia_devices.NO_INSTANCES)
+            elif total in ("N/A", "Not Supported", "0 MiB"):
+                card = nvidia_devices.unified(card, uses if listed else None)
+            found.append((card, uses))
+        node = nvidia_devices.numa_node(card)
+        for device, uses in found:
+            honest = device if node is None else nvidia_devices.without_cache(device, node)
+            reading.devices.append(nvidia_devices.in_mode(honest, _text(gpu, "compute_mode") or "", uses))
             reading.uses.extend(uses)
     return reading
 
@@ -115,8 +123,9 @@ def parse_report(text: str, listing: str = "") -> Reading:
 def _card(gpu: ElementTree.Element) -> Device:
     bus = _text(gpu, "pci/pci_bus_id") or gpu.get("id")
     uuid = _text(gpu, "uuid") or ""
+    known = uuid.startswith("GPU-") or uuid.count("-") == 4  # a Jetson's is bare
     card = nvidia_devices.card(
-        uuid if uuid.startswith("GPU-") else None, _text(gpu, "product_name"), bus, _whole(_text(gpu, "minor_number"))
+        uuid if known else None, _text(gpu, "product_name"), bus, _whole(_text(gpu, "minor_number"))
     )
     draws = (_number(_text(gpu, path)) for path in _POWER)
     return card._replace(

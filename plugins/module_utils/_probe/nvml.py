@@ -4,7 +4,9 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import struct
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .._system.errors import Failure
@@ -16,7 +18,10 @@ _BROKEN = (9, 15, 16, 18)  # no driver, GPU lost, reset required, versions diffe
 _UNKNOWN_SIZE = 2**64 - 1
 _MEMORY_V2, _TEMPERATURE_V1 = 0x02000028, 0x0100000C
 # The _v3 lists are left alone: some drivers changed the size of their entries.
-_PROCESS_LAYOUTS = (("_v2", "I4xQ8x"), ("", "I4xQ"))
+_PROCESS_LAYOUTS = (("_v2", "I4xQ4xI"), ("", "I4xQ"))
+_NO_NUMBER = 2**32 - 1
+_MODES = {1: "Exclusive_Thread", 2: "Prohibited", 3: "Exclusive_Process"}
+_LIBRARY = "libnvidia-ml.so.1"
 
 
 class _Unit(NamedTuple):
@@ -27,10 +32,19 @@ class _Unit(NamedTuple):
     card: ctypes.c_void_p
     first: bool = True  # of its card
     divided: bool = False
+    node: int | None = None  # of NUMA
+    compute_instance: int | None = None
 
 
-def connect() -> Reader:
-    return _Library(ctypes.CDLL("libnvidia-ml.so.1")).read
+def connect(folders: Iterable[str]) -> Reader:
+    try:
+        library = ctypes.CDLL(_LIBRARY)
+    except OSError:
+        path = next(filter(os.path.exists, (f"{folder}/{_LIBRARY}" for folder in folders)), None)
+        if path is None:
+            raise
+        library = ctypes.CDLL(path)
+    return _Library(library).read
 
 
 class _Library:
@@ -63,7 +77,7 @@ class _Library:
 
     def number(self, name: str, *args: Any) -> int | None:
         value = ctypes.c_uint()
-        return None if self.call(name, *args, ctypes.byref(value)) else value.value
+        return None if self.call(name, *args, ctypes.byref(value)) or value.value == _NO_NUMBER else value.value
 
     def text(self, name: str, handle: ctypes.c_void_p) -> str | None:
         return None if self.call(name, handle, self.buffer, 96) else self.buffer.value.decode(errors="replace")
@@ -81,18 +95,20 @@ class _Library:
         bus = None if failed else self.buffer.raw[36:68].partition(b"\0")[0].decode(errors="replace")
         uuid, name = self.text("nvmlDeviceGetUUID", card), self.text("nvmlDeviceGetName", card)
         device = nvidia_devices.card(uuid, name, bus, self.number("nvmlDeviceGetMinorNumber", card))
+        node = self.number("nvmlDeviceGetNumaNodeId", card)
+        node = nvidia_devices.numa_node(device) if node is None else node  # older drivers lack the call
         mode = ctypes.c_uint()
         if self.call("nvmlDeviceGetMigMode", card, ctypes.byref(mode), self.buffer) or mode.value != 1:
-            return [_Unit(device, card, card)]
+            return [_Unit(device, card, card, node=node)]
         units: list[_Unit] = []
         for slot in range(self.number("nvmlDeviceGetMaxMigDeviceCount", card) or 0):
             handle = ctypes.c_void_p()
             if not self.call("nvmlDeviceGetMigDeviceHandleByIndex", card, slot, ctypes.byref(handle)):
                 uuid, name = self.text("nvmlDeviceGetUUID", handle), self.text("nvmlDeviceGetName", handle)
-                numbers = (self.number(f"nvmlDeviceGet{kind}InstanceId", handle) for kind in ("Gpu", "Compute"))
+                numbers = [self.number(f"nvmlDeviceGet{kind}InstanceId", handle) for kind in ("Gpu", "Compute")]
                 instance = nvidia_devices.instance(device, uuid, name, *numbers)
-                units.append(_Unit(instance, handle, card, first=not units, divided=True))
-        return units or [_Unit(device, card, card, divided=True)]
+                units.append(_Unit(instance, handle, card, not units, True, node, numbers[1]))
+        return units or [_Unit(device._replace(health=nvidia_devices.NO_INSTANCES), card, card, divided=True)]
 
     def read(self, with_uses: bool) -> Reading:
         reading = Reading([], [], list(self.gaps))
@@ -101,7 +117,8 @@ class _Library:
             if not device.fault:
                 code, total, used, free = self.memory(unit.handle)
                 shares = not unit.divided and code in (0, _NOT_SUPPORTED) and not total
-                uses = self.uses(unit) if with_uses or shares else []
+                mode = _MODES.get(self.number("nvmlDeviceGetComputeMode", unit.handle) or 0, "")
+                uses = self.uses(unit) if with_uses or shares or mode else []
                 if uses is None:
                     reading.gaps.append(f"The driver does not list the processes on {device.id}.")
                 reading.uses.extend(uses or [])
@@ -110,6 +127,8 @@ class _Library:
                     total_bytes=total, used_bytes=used, free_bytes=free, fault=fault, **self.sensors(unit)
                 )
                 device = nvidia_devices.unified(device, uses) if shares else device
+                device = device if unit.node is None else nvidia_devices.without_cache(device, unit.node)
+                device = nvidia_devices.in_mode(device, mode, uses)
             reading.devices.append(device)
         return reading
 
@@ -142,12 +161,14 @@ class _Library:
         compute, graphics, shared = (
             self.processes(kind, unit.handle) for kind in ("Compute", "Graphics", "MPSCompute")
         )
-        if compute is None:
+        if compute is None or nvidia_devices.is_jetson(unit.device):
             return None
         sizes = [
             Use(pid, unit.device.id, None if size == _UNKNOWN_SIZE else size, found is not graphics)
             for found in (compute, graphics, shared)
-            for pid, size in found or []
+            for pid, size, *instance in found or []
+            # Listed for a sibling too, it would count twice in their pool.
+            if unit.compute_instance is None or instance in ([], [_NO_NUMBER], [unit.compute_instance])
         ]
         return nvidia_devices.merged(sizes)
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 import os
 import re
 
-from .._system.files import list_folder, read_text
+from .._system.files import list_folder, read_link, read_text
 
 DEVICES = "/sys/bus/pci/devices"
 _ACCELERATOR_CLASSES = ("0x03", "0x12")
@@ -28,6 +28,10 @@ def cards(vendor: int) -> list[str]:
         if read_text(f"{DEVICES}/{name}/vendor") == f"{vendor:#06x}"
         and (read_text(f"{DEVICES}/{name}/class") or "").startswith(_ACCELERATOR_CLASSES)
     ]
+
+
+def driver(card: str) -> str | None:
+    return os.path.basename(read_link(f"{DEVICES}/{card}/driver") or "") or None
 
 
 def driverless(vendor: int) -> list[str]:

@@ -29,6 +29,10 @@ class Full(Exception):
     pass
 
 
+class Taken(Exception):
+    """The device admits no further context."""
+
+
 class Runtime:
     """A vendor's library. Every call returns 0 for success."""
 
@@ -36,6 +40,7 @@ class Runtime:
     names: tuple[str, ...]
     folders: tuple[str, ...] = ()  # where it may be outside the loader's path
     out_of_memory = 2
+    taken: int | None = None
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self.library = library
@@ -44,6 +49,8 @@ class Runtime:
         code = getattr(self.library, name)(*args)
         if code == self.out_of_memory:
             raise Full
+        if code == self.taken:
+            raise Taken
         if code:
             raise Refused("hold_failed", f"{name} failed with {self.title} error {code}{self.error_name(code)}")
 
@@ -59,8 +66,7 @@ class Runtime:
 class Cuda(Runtime):
     """Without _v2, these calls are 32-bit."""
 
-    title, names = "CUDA", ("libcuda.so.1",)
-    folders = ("/usr/lib/wsl/lib", "/run/opengl-driver/lib", "/usr/local/nvidia/lib64")
+    title, names, taken = "CUDA", ("libcuda.so.1",), 46
 
     def start(self) -> None:
         self.call("cuInit", 0)
@@ -92,7 +98,8 @@ class Cuda(Runtime):
         name = ctypes.c_char_p()
         self.library.cuGetErrorName(code, byref(name))
         text = (name.value or b"").decode()
-        return f" ({text})" if text else ""
+        advice = ". A host with NVSwitch needs nvidia-fabricmanager running" if code == 802 else ""
+        return f" ({text}){advice}" if text else ""
 
 
 class Hip(Runtime):
@@ -168,23 +175,24 @@ def open_library(vendor: str) -> ctypes.CDLL | None:
     return None
 
 
-def library_path(vendor: str) -> list[str]:
-    """The vendor's usual folders, if the library is in one of them."""
+def library_path(vendor: str, folders: str) -> list[str]:
+    """The vendor's usual folders and those of this search path, if the library is in one of them."""
     import glob  # here, since it brings re with it, and few workers need it in their memory
 
     kind = RUNTIMES[vendor]
     packages = os.path.dirname(os.path.dirname(sys.executable)) + "/lib/python3*/*-packages"
-    found = [path for pattern in kind.folders for path in sorted(glob.glob(pattern.format(python=packages)))]
+    patterns = (*kind.folders, *folders.split(":"))
+    found = [path for pattern in patterns for path in sorted(glob.glob(pattern.format(python=packages)))]
     return found if any(os.path.exists(f"{path}/{name}") for path in found for name in kind.names) else []
 
 
-def load(vendor: str) -> Cuda | Hip | Acl:
+def load(vendor: str, folders: str) -> Cuda | Hip | Acl:
     library = open_library(vendor)
     if library:
         return RUNTIMES[vendor](library)
     # The library opens others by name, and the loader reads its path only when a process starts.
     known = [path for path in os.environ.get("LD_LIBRARY_PATH", "").split(":") if path]
-    more = [path for path in library_path(vendor) if path not in known]
+    more = [path for path in library_path(vendor, folders) if path not in known]
     if more:
         with open("/proc/self/cmdline", "rb") as file:
             argv = file.read().split(b"\0")[:-1]
@@ -223,6 +231,10 @@ class Pile:
         try:
             self.runtime.bind()
         except Full:
+            return False
+        except Taken:
+            if not self.wanted:  # a call's first order; after a job, its last process may still be leaving
+                raise
             return False
         with suppress(Full):
             self.runtime.give(self.runtime.take(PAGE))  # a runtime makes part of its context only at first use
@@ -287,21 +299,23 @@ def serve(pile: Pile) -> None:
                 say(*said)
 
 
-def main(vendor: str) -> None:
+def main(vendor: str, folders: str) -> None:
     # If the system runs out of memory, this process should be the first to go.
     for name, value in (("comm", "gpulease-hold"), ("oom_score_adj", "1000")):
         with suppress(OSError), open(f"/proc/self/{name}", "w") as file:
             file.write(value)
     try:
-        runtime = load(vendor)
+        runtime = load(vendor, folders)
         runtime.start()
         serve(Pile(runtime))
     except Refused as refusal:
         say("error", *refusal.args)
     except Full:
         say("error", "not_enough_memory", "the runtime ran out of memory as it started")
+    except Taken:
+        say("error", "busy", "it admits no further process, as when its compute mode is exclusive and one is using it")
     os._exit(0)  # a runtime's exit handlers can hang
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], sys.argv[2])

@@ -6,6 +6,7 @@ from __future__ import annotations
 import sys
 from typing import NamedTuple
 
+from ..._probe import nvidia
 from ..._probe.access import container_flags, variables
 from ..._probe.model import Device
 from ..._record.holds import SOURCE
@@ -35,7 +36,7 @@ class Runtime(NamedTuple):
 
     def command(self, device: Device, hold_id: str) -> WorkerCommand:
         env = {**commands.clean_environment(), MARKER: hold_id}
-        arguments = ["-I", "-S", "-c", _PROGRAM, device.vendor, _ROOM_FOR_TITLE]
+        arguments = ["-I", "-S", "-c", _PROGRAM, device.vendor, _folders(device), _ROOM_FOR_TITLE]
         # An Ascend chip that one process has open can be refused to another's container.
         stands_by = device.vendor != "ascend"
         if self.host is None:
@@ -72,11 +73,18 @@ def prepare(call: Call, devices: list[Device]) -> Runtime:
     return Runtime(image, host)
 
 
+def _folders(device: Device) -> str:
+    """The worker imports nothing of ours, so it is told where the probe looks."""
+    return ":".join(nvidia.LIBRARY_FOLDERS if device.vendor == "nvidia" else ())
+
+
 def _require_library(device: Device) -> None:
     """Before anything is changed. The library is loaded in a child, and not started."""
 
     def present() -> bool:
-        return bool(hold_worker.open_library(device.vendor) or hold_worker.library_path(device.vendor))
+        return bool(
+            hold_worker.open_library(device.vendor) or hold_worker.library_path(device.vendor, _folders(device))
+        )
 
     kind = hold_worker.RUNTIMES[device.vendor]
     if not isolated(present, timeout=60, reason="hold_failed", what=f"Loading the {kind.title} library"):
