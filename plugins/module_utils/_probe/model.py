@@ -172,11 +172,19 @@ class Snapshot(NamedTuple):
         """The known part of that, beyond what an idle device shows. It is draining, leaked or hidden from us."""
         return max(0, (self.unattributed(device) or 0) - device.idle_bytes)
 
+    def lingering(self, device: Device) -> int:
+        """The part of that which a device that `keeps_freed` gives to whoever asks. It takes a full list to tell."""
+        pool = self.pool_of(device)
+        sizes = [size for one in self.holders for key, size in one.memory.items() if key in pool]
+        if not device.keeps_freed or not all(sizes):
+            return 0
+        return max(0, (device.used_bytes or 0) - device.idle_bytes - sum(filter(None, sizes)))
+
     def hidden(self, device: Device) -> int:
         """The most that processes can hold there beyond what the driver says of them. 0 if that is next to nothing."""
         if device.id == CPU:
             return 0
-        pool, size = self.pool_of(device), self.unexplained(device)
+        pool, size = self.pool_of(device), self.unexplained(device) - self.lingering(device)
         if self.contained:
             size += sum(one.bytes_on(pool) for one in self.holders if one.identity and not one.confirmed)
         if device.unified and not device.pools:  # its use is only the sum of the list, so ask the system

@@ -40,7 +40,7 @@ def take(specs, drain=0, util=0):
     if not _opened:  # a vendor's runtime leaves threads running
         threading.Thread(target=threading.Event().wait, daemon=True).start()
     for path in ask("nodes", specs).split():
-        if not os.access(path, os.R_OK | os.W_OK):
+        if not os.access(path, os.R_OK if "/nvidia-caps/" in path else os.R_OK | os.W_OK):
             raise PermissionError(f"{path}: permission denied")
         if path not in _opened:
             _opened[path] = os.open(path, os.O_PATH)

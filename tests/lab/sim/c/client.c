@@ -68,7 +68,8 @@ int sim_open(const char *devices) {
     char *rest = sim_text;
     for (char *path; (path = strsep(&rest, "\n"));) {
         /* A node with no driver opens only with O_PATH, which checks no permission. */
-        if (access(path, R_OK | W_OK) || open(path, O_PATH | O_CLOEXEC) < 0) {
+        int mode = strstr(path, "/nvidia-caps/") ? R_OK : R_OK | W_OK;
+        if (access(path, mode) || open(path, O_PATH | O_CLOEXEC) < 0) {
             sim_text = path;
             sprintf(path + strlen(path), ": %m\n");
             return SIM_NO_DEVICE;
