@@ -39,6 +39,7 @@
             token: "{{ _hold_lease.token | default(omit, true) }}"
             size: "{{ _hold_size }}"
             keep_free: "{{ hold_keep_free | default('') }}"
+            lend: "{{ hold_lend | default('') }}"
             ttl: "{{ hold_ttl if hold_ttl | default('') not in ['', none] else omit }}"
             image: "{{ hold_image | default('') }}"
             engine: "{{ hold_engine | default('auto', true) }}"

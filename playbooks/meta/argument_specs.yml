@@ -18,7 +18,7 @@ argument_specs:
         description: The most memory that may stay in use on each device.
         type: raw
       clear_scope:
-        description: Whose processes may be ended, V(orphans), V(user) or V(all).
+        description: Whose processes may be ended, V(orphans), V(user), V(all) or only V(targets).
         type: str
         default: orphans
       clear_targets:
@@ -55,6 +55,9 @@ argument_specs:
         type: raw
       hold_keep_free:
         description: Hold all but this much.
+        type: raw
+      hold_lend:
+        description: How much of the hold a job gets. The rest stays held. The default is all.
         type: raw
       hold_pick:
         description: Choose this many of the devices, each with O(hold_size) free.

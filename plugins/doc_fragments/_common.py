@@ -10,7 +10,9 @@ options:
   devices:
     description:
       - Indexes, UUIDs or PCI addresses, as a list, V(0,1) or V(0-3); or V(all); or V(cpu) for system memory.
-      - The default is the lease's devices, else all accelerators. Quote a PCI address, which YAML can read as a number.
+      - The default is the lease's devices, else all accelerators. What takes or clears devices then passes over a
+        small integrated chip beside a card.
+      - Quote a PCI address, which YAML can read as a number.
     type: raw
   lease:
     description: The lease's name. Each Unix account has its own leases.

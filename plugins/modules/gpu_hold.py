@@ -44,6 +44,13 @@ options:
       - Hold all that is free now but this much, the context counted.
       - The amount is then fixed. The hold does not yield to others, nor take what they free later.
     type: raw
+  lend:
+    description:
+      - How much of the hold a job of the lease gets on each device, such as V(14GiB), or V(50%) of the hold.
+        The rest stays held, so the device never looks free. The default is V(all).
+      - Without O(size) and O(keep_free), it changes only this in the hold that is there.
+    type: raw
+    version_added: 0.2.0
   ttl:
     description: How long to hold, from this call. It cannot be V(never).
     type: raw
@@ -65,7 +72,9 @@ options:
     default: auto
     choices: [auto, podman, docker]
 notes:
-  - The hand-over to and from a job is not atomic. Someone else can take the memory in between, which is then reported.
+  - The hand-over to and from a job is not atomic. If someone moves in meanwhile, that is reported, and the hold does
+    not grow back until they have left.
+  - It leaves free what the leases of other accounts have claimed.
   - On unified memory the hold leaves the system 5% of its memory, and at least 2 GiB.
   - A call that fails leaves the hold as it was. V(cpu) and Intel devices cannot be held.
 seealso:

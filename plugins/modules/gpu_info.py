@@ -12,7 +12,7 @@ version_added: 0.1.0
 description:
   - Reads NVIDIA, AMD, Ascend and Intel devices, and traces each holder to its unit, container or process.
   - What is unknown is null, never zero. A broken driver fails with C(probe_failed); a host with no accelerator is fine.
-  - Root also sees other users' leases and receipts.
+  - Everyone sees every account's claims. Root also sees other users' leases and receipts.
 author: gpulease contributors (@gpulease)
 extends_documentation_fragment:
   - gpulease.core._common
@@ -75,6 +75,25 @@ devices:
         - On an AMD APU, C(vram_total_bytes), C(vram_used_bytes), C(gtt_total_bytes) and C(gtt_used_bytes). Else null.
       type: dict
     fault: {description: "Why the driver cannot reach it, or null.", type: str}
+    health: {description: "The driver's word if it is not well but answers, else null.", type: str, sample: Alarm}
+    pool_id: {description: "The same for devices that share one memory, else null.", type: str}
+    small_integrated: {description: Whether it is a desktop processor's own graphics., type: bool, sample: false}
+    single_context: {description: Whether its compute mode admits one process at a time., type: bool, sample: false}
+    keeps_freed: {description: Whether memory can show as used after its holder has gone., type: bool, sample: false}
+claims:
+  description: What each account's leases have claimed, one entry for each device. Only the owner is verified.
+  returned: always
+  type: list
+  elements: dict
+  version_added: 0.2.0
+  contains:
+    device: {description: The device's id., type: str, sample: "0000:c5:00.0"}
+    owner: {description: The account., type: str, sample: alice}
+    name: {description: The lease's name., type: str, sample: train}
+    state: {description: "V(open), or V(closing) once its release has begun.", type: str, sample: open}
+    need_bytes: {description: "What its work needs there, or null if it did not say.", type: int, sample: 42949672960}
+    owed_bytes: {description: What the servers that it paused will take again., type: int, sample: 32212254720}
+    expires_at: {description: "The latest that it ends, in UTC, or null.", type: str, sample: "2027-01-04T17:00:00Z"}
 holders:
   description: The processes that use them or have them open. What is unknown is null.
   returned: always

@@ -38,7 +38,15 @@ options:
       - Choose among O(devices). A count, or a mapping with C(count) and C(free), the memory needed on each.
       - Unused devices come first, then shared ones, then those where an LLM server would have to be paused.
         With the key C(pause) set to V(false), those last are never chosen.
+      - Devices that another account has claimed are passed over, and so is a small integrated chip beside a card.
     type: raw
+  need:
+    description:
+      - The memory that the work needs on each device. Other accounts see it in the lease's claim. It frees nothing.
+      - A device that another account has claimed is C(busy) unless this fits beside that claim.
+      - V(unknown) says that the work may take any amount. Left out, M(gpulease.core.llm_pause) can tell later.
+    type: raw
+    version_added: 0.2.0
   wait_timeout:
     description: How long to wait for the devices before failing with C(busy).
     type: raw

@@ -19,7 +19,7 @@ LAYERS = ["_ansible", "_daemons", "_flows", "_lease", "_steps", "_usage", "_reco
 UTILS = REPO / "plugins/module_utils"
 SOURCES = sorted((REPO / "plugins").rglob("*.py"))
 IMPORT_LATE = {
-    *("_daemons/programs", "_daemons/keeper", "_daemons/runner", "_steps/hold_worker"),
+    *("_daemons/programs", "_daemons/keeper", "_daemons/runner", "_daemons/regrowth", "_steps/hold_worker"),
     *("_probe/nvidia", "_probe/ascend", "_usage/outputs"),  # the recorder's
     "inventory/ray",  # a function that only older ansible-core has
 }

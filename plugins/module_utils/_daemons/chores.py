@@ -41,7 +41,7 @@ def owner_at_work(lease: Lease) -> bool:
     seen = snapshot(lease.devices)
     since = lease.record["acquired"] * os.sysconf("SC_CLK_TCK")
     for device in seen.devices:
-        for holder in seen.users_of(device.id):
+        for holder in (*seen.users_of(device.id), *seen.may_hold(device)):
             is_new = holder.identity is not None and holder.identity.start_ticks >= since
             is_ours = os.geteuid() in (holder.uid, holder.owner.uid)
             is_large = device.id != CPU or holder.bytes_on([CPU]) >= _WORK_BYTES_ON_CPU

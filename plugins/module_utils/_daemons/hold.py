@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import select
 import signal
@@ -13,6 +14,7 @@ from .._record.lease import Lease, load
 from .._record.step_types import HoldGoal, HoldStep
 from .._system import clock, files, processes
 from .._system.errors import Failure
+from .regrowth import Regrowth
 
 # Only gpu_hold ships this file, and so only its copy of the code can run a hold.
 _WORKER_FILE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_steps/hold_worker.py")
@@ -115,6 +117,7 @@ class Supervisor:
         self.folder, self.id = folder, hold_id
         self.workers: dict[str, Worker] = {}
         self.lent: list[str] = []
+        self.regrowth = Regrowth()
         self.jobless_since: float | None = None
         self.written: dict[str, holds.Report] = {}
 
@@ -134,7 +137,7 @@ class Supervisor:
             listening = {worker.output: worker for worker in self.workers.values() if not worker.failed}
             if not listening and not self.lent:
                 return
-            pause = TICK if deadline is None else max(0, min(TICK, deadline - clock.now()))
+            pause = max(0, min(TICK, min(deadline or math.inf, self.regrowth.next_look) - clock.now()))
             for pipe in select.select([*listening, *bell.pipes], [], [], pause)[0]:
                 if pipe in listening:
                     listening[pipe].listen()
@@ -151,23 +154,27 @@ class Supervisor:
 
     def _follow(self, lease: Lease, step: HoldStep, deadline: float | None) -> None:
         goals, lent = step["goals"], holds.lent(lease, step)
+        held = {key: worker.report["held"] for key, worker in self.workers.items()}
+        emptied = [key for key in lent if not (held.get(key) and holds.kept(lease, step, goals[key]))]
 
         def stays(key: str, worker: Worker) -> bool:
             if worker.failed:  # someone who kills a worker means it, so only a new call replaces it
                 return key in goals and worker.attempt == goals[key]["attempt"]
-            return key in goals and not (key in lent and worker.active)
+            return key in goals and not (key in emptied and (worker.active or worker.report["bound"]))
 
         dismiss([self.workers.pop(key) for key, worker in list(self.workers.items()) if not stays(key, worker)])
         self.lent = lent
+        self.regrowth.follow(step, lent, {key: one.report for key, one in self.workers.items() if not one.failed})
         until = "its job has ended" if deadline is None else clock.stamp(deadline)
         title = f"gpulease hold: lease {lease.name}, owner {lease.record['owner']}, until {until}"
         for key, goal in goals.items():
-            if key not in self.workers and (key not in lent or goal["stands_by"]):
+            if key not in self.workers and (key not in emptied or goal["stands_by"]):
                 self.workers[key] = Worker(goal)
             if key in self.workers:
                 wanted = _ALL if goal["bytes"] is None else goal["bytes"]
-                if key in lent:
-                    wanted = _STAND_BY
+                if key in lent or key in self.regrowth.crowded:
+                    most = holds.kept(lease, step, goal) if key in lent else wanted
+                    wanted = min(most, 0 if key in emptied else held.get(key, 0)) or _STAND_BY
                 self.workers[key].attempt = goal["attempt"]
                 self.workers[key].tell(step["revision"], (wanted, goal["keep_free"], goal["reserve"]), deadline, title)
 
@@ -176,11 +183,11 @@ class Supervisor:
         for key, goal in step["goals"].items():
             worker = self.workers.get(key)
             report: holds.Report = {**worker.report, "identity": worker.identity} if worker else {"held": 0}
-            if not worker or worker.failed or key in self.lent:
+            if not worker or worker.failed or (key in self.lent and not worker.active):
                 report["revision"] = step["revision"]
-            elif worker.answered:
+            elif worker.answered and key not in self.lent:
                 report["short"] = report["held"] < (goal["bytes"] or 0) - holds.SLACK
-            devices[key] = {**report, "lent": key in self.lent}
+            devices[key] = {**report, "lent": key in self.lent, "crowded": key in self.regrowth.crowded}
         if devices != self.written:
             with suppress(OSError):
                 files.write_slot(holds.status_path(self.folder, step), {"devices": devices})

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .._lease import policy
-from .._record import daemons, work
+from .._record import claim, daemons, work
 from .._record.documents import RECEIPT
 from .._record.lease import Lease, load
 from .._record.store import Store, machine_id
@@ -29,6 +29,7 @@ LOGIN_HEAD_START = 8.0
 
 
 def main(folder: str) -> None:
+    claim.publish(folder)  # first, so that the claim stands once the keeper is seen to run
     if not daemons.become(folder, "keeper"):
         return
     keeper, bell, retry = Keeper(folder), daemons.Doorbell(folder, "keeper"), TICK

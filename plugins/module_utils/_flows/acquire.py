@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .._lease import release
 from .._lease.account import DEFAULT_IDLE_TIMEOUT, Account
 from .._probe.devices import read_devices
+from .._probe.model import CPU, Device, Snapshot
 from .._probe.snapshot import snapshot
 from .._record import code, jobs, views, work
 from .._record.lease import Lease
@@ -16,9 +17,11 @@ from .._record.record_types import Terms
 from .._steps import recorder
 from .._system import clock
 from .._system.errors import Failure
-from .._system.text import listed
-from . import leasing, options, pick
+from .._system.quantities import Size
+from .._system.text import listed, printable
+from . import leasing, moving, options, pick, sharing
 from .call import Call
+from .stakes import stakes
 
 _RETRY_EVERY = 0.5
 
@@ -28,6 +31,8 @@ class Request(NamedTuple):
     idle_timeout: float | None
     ttl: float | None
     job_key: str | None
+    need: Size | None
+    need_is_unknown: bool  # as against left to a later call
 
 
 def run(call: Call) -> None:
@@ -46,27 +51,41 @@ def run(call: Call) -> None:
 
 def _parse(params: dict[str, Any]) -> Request:
     idle_timeout = DEFAULT_IDLE_TIMEOUT if params["idle_timeout"] is None else options.limit(params, "idle_timeout")
-    return Request(pick.parse(params["pick"]), idle_timeout, options.limit(params, "ttl"), params["job"] or None)
+    picks, unknown = pick.parse(params["pick"]), str(params["need"]).strip().lower() == "unknown"
+    need = (None if unknown else options.size(params, "need")) or (picks.free if picks else None)
+    if picks and need and not picks.free:
+        picks = picks._replace(free=need)
+    return Request(picks, idle_timeout, options.limit(params, "ttl"), params["job"] or None, need, unknown)
 
 
 def _acquire(call: Call, account: Account, request: Request) -> None:
-    device_ids = _ready_devices(call, account, request)
+    devices = _ready_devices(call, account, request)
+    device_ids = [device.id for device in devices]
     existing, has_token = account.lease, bool(account.ref.token)
     running = work.running_job(existing) if existing else None
     guest = existing is not None and not has_token and _joins_as_guest(existing, request, device_ids)
     call.result.update(devices=device_ids, attached=guest, job_id=running["id"] if running else None)
+    left = [key for key in existing.devices if key not in device_ids] if existing and request.pick else []
     outcome = f"Lease {account.ref.name} on {listed(device_ids)}" + (" is held already." if existing else ".")
-    if call.check_mode:
+    if left:
+        outcome = f"Lease {account.ref.name} moves to {listed(device_ids)}, since others now use {listed(left)}."
+        call.warnings.append(outcome)
+    if existing is None or existing.record["exclusive"] or call.check_mode:
         account.require_unclaimed(device_ids)
+    if not running:
+        sharing.admit(account, devices, request.need, need_is_final=request.need_is_unknown)
+    call.warnings += [f"The health of {one.label} is {printable(one.health)}." for one in devices if one.health]
+    if call.check_mode:
         call.summary.append(outcome)
-        call.changed = not existing
+        call.changed = not existing or bool(left)
         call.result["token"] = ""
         call.result["lease"] = (
             views.lease_view(existing) if existing else {"name": account.ref.name, "devices": device_ids}
         )
         return
     lease = account.acquire(device_ids, _new_terms(request))
-    call.changed |= not existing
+    account.end_turn()
+    call.changed |= not existing or bool(left)
     call.summary.append(outcome)
     if guest:
         lease.make_explicit()
@@ -75,39 +94,59 @@ def _acquire(call: Call, account: Account, request: Request) -> None:
         lease.save()
     elif existing:
         _take_over(account, lease, request)
+    if left:
+        moving.leave(account, lease, left)
     records = not has_token if call.params["record"] is None else call.params["record"]
     if records and not guest and not any(step["borrow"] for step in lease.recorders):
         recorder.start_for_borrow(lease, code.install(account.store.folder))
     call.result["lease"] = views.lease_view(lease)
 
 
-def _ready_devices(call: Call, account: Account, request: Request) -> list[str]:
-    """Choose the devices. A lease that is just giving them back is waited for, and then they are chosen again."""
-    account.make_ready()
+def _ready_devices(call: Call, account: Account, request: Request) -> list[Device]:
+    """Choose the devices. A lease that is just giving them back is waited for, and then they are chosen again.
+
+    It returns in our turn, so no other account chooses before our claim stands.
+    """
+    account.await_releases()
     while True:
-        wanted = options.devices(call.params, account.lease)
+        account.end_turn()
+        lease = account.lease
+        picks = request.pick if lease is None or _may_move(account, lease, request) else None
+        wanted = lease.devices if lease and request.pick and not picks else options.devices(call.params, lease)
+        # The driver can be slow, so it is asked before the turn.
+        seen = snapshot(options.devices(call.params, None)) if picks else Snapshot(read_devices(wanted), [], [])
+        mounted = pick.mounted(seen) if picks else {}
+        account.consult(taking_turn=any(device.id != CPU for device in seen.devices))
+        if account.lease is not lease:
+            continue
+        if request.pick and lease and len(lease.devices) != request.pick.count:
+            raise Failure("busy", f"The lease {account.ref.name!r} is held with {len(lease.devices)} devices.")
         try:
-            device_ids = _choose(account, wanted, request.pick)
+            devices = _pick(account, picks, seen, mounted) if picks else seen.devices
         except Failure as failure:
-            if failure.reason != "busy" or not account.make_ready([device.id for device in read_devices(wanted)]):
+            if failure.reason != "busy" or not account.await_releases([device.id for device in seen.devices]):
                 raise
         else:
-            if not account.make_ready(device_ids):
-                return device_ids
+            if not account.await_releases([device.id for device in devices]):
+                return devices
 
 
-def _choose(account: Account, wanted: object, request: pick.PickRequest | None) -> list[str]:
-    if request is None:
-        return [device.id for device in read_devices(wanted)]
-    if account.lease:
-        if len(account.lease.devices) != request.count:
-            raise Failure("busy", f"The lease {account.ref.name!r} is held with {len(account.lease.devices)} devices.")
-        return account.lease.devices
-    seen = snapshot(wanted)
-    taken = pick.mounted(seen)
-    for device_id, lease in account.claims().items():
-        taken[device_id] = f"the lease {lease.name!r}"
-    return [device.id for device in pick.choose(request, seen, taken, pick.pausable)]
+def _may_move(account: Account, lease: Lease, request: Request) -> bool:
+    """Whether only a hold keeps the lease, and this is the next run."""
+    is_next_run = request.job_key is not None and not account.ref.token and lease.record["job_key"] is None
+    return is_next_run and lease.hold is not None and not work.running_job(lease)
+
+
+def _pick(account: Account, request: pick.PickRequest, seen: Snapshot, mounted: dict[str, str]) -> list[Device]:
+    taken, others = dict(mounted), sharing.others(account)
+    for device in seen.devices:
+        if there := stakes(others, device):
+            taken[device.id] = f"{there[0].neighbour.label} {there[0].neighbour.until}"
+    taken.update({device_id: f"the lease {lease.name!r}" for device_id, lease in account.claims().items()})
+    if account.lease is None:
+        return pick.choose(request, seen, taken, pick.pausable)
+    seen, ours = moving.as_if_lent(account.lease, seen)
+    return pick.choose(request, seen, taken, pick.pausable, ours)
 
 
 def _joins_as_guest(lease: Lease, request: Request, device_ids: list[str]) -> bool:
@@ -150,6 +189,7 @@ def _take_over(account: Account, lease: Lease, request: Request) -> None:
     for earlier in lease.record["jobs"]:
         jobs.collect(lease.folder, earlier["job_id"])
     lease.set_release_when_done(False)
+    lease.set_needs(account.needs)
     lease.change_terms({**_new_terms(request), "exclusive": lease.record["exclusive"]})
     lease.save()
     account.take_over(lease)

@@ -8,17 +8,19 @@ from typing import Any
 
 from .._probe.model import Device, Holder, Snapshot
 from .._probe.snapshot import snapshot
-from .._record import holds, joblog, jobs, views
+from .._record import holds, joblog, jobs, neighbours, views
 from .._record.lease import Lease
 from .._record.marker import marker_of
+from .._record.neighbours import Neighbour
 from .._record.store import Store, name_and_id, visible_stores
 from .._record.tokens import LeaseRef
-from .._system import processes
+from .._system import clock, processes
 from .._system.errors import Failure, explain
 from .._system.quantities import show_size
 from .._system.text import listed, printable
 from . import options
 from .call import Call, Options
+from .stakes import stakes
 
 OPTIONS: Options = {}
 _MOST_RECEIPTS = 10
@@ -27,15 +29,17 @@ LeasesByMarker = dict[str, dict[str, Any]]
 
 
 def run(call: Call) -> None:
-    call.result.update(devices=[], holders=[], leases=[], receipts=[], complete=False, gaps=[])
+    call.result.update(devices=[], holders=[], leases=[], claims=[], receipts=[], complete=False, gaps=[])
     lines: list[str] = []
     by_marker: LeasesByMarker = {}
     stores = visible_stores(call.params["state_dir"])
     for store in stores:
         lines += _read_leases(call, store, by_marker)
         lines += _read_receipts(call, store)
+    claims = neighbours.read(neighbours.names(), call.warnings)
+    call.result["claims"] = [view for other in claims for view in _claim_views(other)]
     try:
-        seen = snapshot(options.devices(call.params, _lease_of_token(call, stores)))
+        seen = snapshot(options.devices(call.params, _lease_of_token(call, stores), "all"))
     except Failure as failure:
         if failure.reason != "no_device" or call.params["devices"] is not None:
             call.summary += lines  # a broken driver must not hide what is paused
@@ -43,7 +47,10 @@ def run(call: Call) -> None:
         seen = Snapshot([], [], [])
     call.result.update(devices=[device.view() for device in seen.devices], complete=seen.complete, gaps=seen.gaps)
     call.result["holders"] = [_holder_view(holder, seen, by_marker) for holder in seen.holders]
-    call.summary += [_device_line(device, seen) for device in seen.devices] or ["No accelerator."]
+    for device in seen.devices:
+        call.summary.append(_device_line(device, seen))
+        call.summary += [f"  Claimed by {stake}." for stake in stakes(claims, device)]
+    call.summary += [] if seen.devices else ["No accelerator."]
     call.summary += [f"Not seen: {gap}" for gap in seen.gaps]
     call.summary += lines
 
@@ -55,9 +62,26 @@ def _lease_of_token(call: Call, stores: list[Store]) -> Lease | None:
     return next((lease for store in stores for lease in store.leases() if ref.means(lease.folder)), None)
 
 
+def _claim_views(other: Neighbour) -> list[dict[str, Any]]:
+    claim = other.claim
+    return [
+        {
+            "device": printable(device_id, 100),
+            "owner": processes.user_name(other.uid),
+            "name": printable(claim["name"], 64),
+            "state": "closing" if claim["closing"] else "open",
+            "need_bytes": share["need"],
+            "owed_bytes": share["owed"],
+            "expires_at": clock.stamp_if_set(claim["until"]),
+        }
+        for device_id, share in claim["devices"].items()
+    ]
+
+
 def _device_line(device: Device, seen: Snapshot) -> str:
     name = device.label[0].upper() + device.label[1:]
     line = f"{name}: {show_size(device.free_bytes)} free of {show_size(device.total_bytes)}"
+    line += f"; its health is {printable(device.health)}" if device.health else ""
     users = listed((holder.describe([device.id]) for holder in seen.users_of(device.id)), most=4)
     return f"{line}; used by {users}" if users else line
 
@@ -114,7 +138,7 @@ def _lease_view(lease: Lease, ours: bool) -> dict[str, Any]:
 def _lease_lines(lease: Lease, view: dict[str, Any]) -> list[str]:
     lines = [views.job_line(view["job"])] if view["job"] else []
     if hold := view["hold"]:
-        lines.append(f"Holds {show_size(hold['held_bytes'])} until {hold['expires_at'] or 'after the job'}.")
+        lines.append(_hold_line(lease, hold))
         lines += filter(None, [hold["problem"]])
     lines += [f"Not given back: {step['name']}: {step['error']}" for step in view["steps"] if step["error"]]
     lines += [views.pause_line(lease, step, "paused") for step in lease.pauses if "error" not in step]
@@ -124,6 +148,16 @@ def _lease_lines(lease: Lease, view: dict[str, Any]) -> list[str]:
         lines.append(f"Its keeper is not running. {advice}")
     head = f"Lease {view['name']} of {view['owner']} on {listed(view['devices'])} is {view['state']}."
     return [head, *(f"  {line}" for line in lines)]
+
+
+def _hold_line(lease: Lease, hold: holds.View) -> str:
+    until, goals = hold["expires_at"] or "after the job", lease.hold["goals"] if lease.hold else {}
+    if not hold["lent_devices"]:
+        return f"Holds {show_size(hold['held_bytes'])} until {until}."
+    sizes = [goals[key]["bytes"] for key in hold["lent_devices"]]
+    lent = sum(filter(None, sizes)) - sum(hold["held_bytes_by_device"][key] for key in hold["lent_devices"])
+    amount = "the rest" if None in sizes else show_size(lent)
+    return f"Holds {show_size(hold['held_bytes'])}, and has lent {amount} to its job. The hold lasts until {until}."
 
 
 def _holder_view(holder: Holder, seen: Snapshot, leases: LeasesByMarker) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from .call import Call, Options
 OPTIONS: Options = {
     "state": {"type": "str", "default": "acquired", "choices": ["acquired", "released"]},
     "pick": {"type": "raw"},
+    "need": {"type": "raw"},
     "wait_timeout": {"type": "raw", "default": 0},
     "idle_timeout": {"type": "raw"},
     "ttl": {"type": "raw"},

@@ -90,7 +90,7 @@ def _ours(lease: Lease | None) -> list[RecorderStep]:
 def _start(call: Call, account: Account, settings: RecorderSettings, ttl: float | None) -> None:
     existing = account.lease
     borrow = existing if existing and existing.record["exclusive"] else None
-    device_ids = [device.id for device in read_devices(options.devices(call.params, borrow))]
+    device_ids = [device.id for device in read_devices(options.devices(call.params, borrow, "all"))]
     settings = {**settings, "devices": device_ids}
     for step in _ours(existing):
         if existing and work.is_alive(existing, step) and settings.items() <= step.items():

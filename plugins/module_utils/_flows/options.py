@@ -9,6 +9,7 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
+from .._probe import selection
 from .._record.lease import Lease
 from .._record.tokens import LeaseRef
 from .._system.errors import bad_argument
@@ -100,11 +101,11 @@ def lease_ref(params: dict[str, Any], check_mode: bool) -> LeaseRef:
     return LeaseRef(name(params["lease"], "lease"), params["token"])
 
 
-def devices(params: dict[str, Any], lease: Lease | None) -> object:
-    """What to ask the probe for: the call's devices, else the lease's, else all accelerators."""
+def devices(params: dict[str, Any], lease: Lease | None, default: str = selection.DEFAULT) -> object:
+    """What to ask the probe for: the call's devices, else the lease's, else the accelerators that a job would want."""
     if params["devices"] is not None:
         return params["devices"]
-    return lease.devices if lease else "all"
+    return lease.devices if lease else default
 
 
 def size(params: dict[str, Any], option: str) -> Size | None:

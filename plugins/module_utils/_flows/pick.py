@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .._probe import attachments
 from .._probe.model import Device, Holder, Snapshot
+from .._probe.selection import worth_using
 from .._servers.recognise import server_of
 from .._system.errors import Failure, bad_argument
 from .._system.quantities import Size, parse_size, show_size
@@ -19,7 +20,7 @@ from . import options
 # With no amount asked for, a device counts as unused up to this share, which leaves room for a desktop.
 _UNUSED_SHARE = 0.05
 _YES_OR_NO = {"true": True, "yes": True, "false": False, "no": False}
-_ALONE, _BESIDE_OTHERS, _AFTER_PAUSING = range(3)
+_KEPT, _ALONE, _BESIDE_OTHERS, _AFTER_PAUSING = range(4)
 
 
 class PickRequest(NamedTuple):
@@ -57,23 +58,35 @@ def pausable(holder: Holder) -> bool:
 
 
 def choose(
-    request: PickRequest, seen: Snapshot, claimed: Mapping[str, str], can_pause: Callable[[Holder], bool]
+    request: PickRequest,
+    seen: Snapshot,
+    claimed: Mapping[str, str],
+    can_pause: Callable[[Holder], bool],
+    ours: Mapping[str, bool] | None = None,
 ) -> list[Device]:
-    """`claimed` names what has each taken device. A job cannot span vendors, so neither does the choice."""
-    fitting = [device for device in seen.devices if _large_enough(device, request)]
+    """`claimed` names what has each taken device. A job cannot span vendors, so neither does the choice.
+
+    `ours` has the devices that the lease has already, and for each whether its hold is whole.
+    """
+    ours = ours or {}
+    fitting = [device for device in worth_using(seen.devices) if _large_enough(device, request)]
     if all(len(group) < request.count for group in _by_vendor(fitting)):
-        sizes = listed(f"{device.index}: {show_size(device.total_bytes)}" for device in seen.devices)
-        raise Failure("no_device", f"This host can never offer {request}. It has {sizes}.")
+        sizes = listed(f"{device.index}: {show_size(device.total_bytes)}" for device in worth_using(seen.devices))
+        sharing = " Some of them share one memory." if any(device.pool_id for device in fitting) else ""
+        raise Failure("no_device", f"This host can never offer {request}. It has {sizes}.{sharing}")
     ranks = {}
     for device in fitting:
-        if device.id not in claimed and (rank := _rank(request, seen, device, can_pause)):
-            ranks[device.id] = rank
+        rank = _rank(request, seen, device, can_pause)
+        if ours.get(device.id) and (rank or not request.free):
+            ranks[device.id] = (False, _KEPT, False, 0)
+        elif rank and device.id not in claimed:
+            ranks[device.id] = (device.health is not None, rank[0], device.id not in ours, rank[1])
     ranked = sorted((device for device in fitting if device.id in ranks), key=lambda device: ranks[device.id])
     choices = [group[: request.count] for group in _by_vendor(ranked) if len(group) >= request.count]
     if choices:
         return sorted(min(choices, key=lambda group: ranks[group[-1].id]), key=lambda device: device.index or 0)
     obstacles = listed(_obstacle(seen, device, claimed) for device in fitting if device.id not in ranks)
-    raise Failure("busy", f"Wanted {request}, and found {len(ranked)}: {obstacles}.")
+    raise Failure("busy", f"Wanted {request}, and found {len({device.pool for device in ranked})}: {obstacles}.")
 
 
 def _large_enough(device: Device, request: PickRequest) -> bool:
@@ -82,7 +95,11 @@ def _large_enough(device: Device, request: PickRequest) -> bool:
 
 
 def _by_vendor(devices: Collection[Device]) -> list[list[Device]]:
-    return [[d for d in devices if d.vendor == vendor] for vendor in dict.fromkeys(d.vendor for d in devices)]
+    """Of those that share one memory, only the first."""
+    pools: dict[str, dict[str, Device]] = {}
+    for device in devices:
+        pools.setdefault(device.vendor, {}).setdefault(device.pool, device)
+    return [list(group.values()) for group in pools.values()]
 
 
 def _rank(
@@ -94,9 +111,16 @@ def _rank(
     users, busy = seen.users_of(device.id), device.used_bytes - device.idle_bytes
     slack = int(device.total_bytes * _UNUSED_SHARE)
     short = request.free.of(device.total_bytes) - device.free_bytes if request.free else busy - slack
+    if device.single_context and (working := [holder for holder in users if holder.computes]):
+        if not all(map(can_pause, working)):
+            return None
+        short = max(short, 1)
     if short <= 0:
         return (_BESIDE_OTHERS if users or busy > slack else _ALONE), -device.free_bytes
-    servers = sum(holder.bytes_on([device.id]) for holder in users if request.pause and can_pause(holder))
+    if not request.pause:
+        return None
+    servers = seen.held([one for one in seen.holders if seen.held([one], device) and can_pause(one)], device)
+    servers += seen.hidden(device) if any(map(can_pause, seen.may_hold(device))) else 0
     return (_AFTER_PAUSING, short) if servers >= short else None
 
 

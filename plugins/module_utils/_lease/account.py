@@ -3,10 +3,11 @@
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
-from .._record import calls, daemons, views
+from .._record import calls, daemons, neighbours, views
 from .._record.lease import Lease
 from .._record.record_types import Receipt, Restored, Terms
 from .._record.step_types import PauseStep, WatchStep
@@ -14,7 +15,7 @@ from .._record.store import Store
 from .._record.tokens import LeaseRef, guest_token
 from .._system.errors import Failure
 from .._system.text import listed
-from . import launch, policy, restorers
+from . import launch, policy, restorers, turns
 from .release import release, restore_services
 
 DEFAULT_IDLE_TIMEOUT = 3600.0
@@ -36,8 +37,11 @@ class Account:
         self.lease: Lease | None = None  # the one that `ref` means
         self.others: list[Lease] = []
         self.unreadable: list[Failure] = []
+        self.neighbours: list[neighbours.Neighbour] = []  # other accounts' leases, as of `make_ready`
+        self.needs: dict[str, int] = {}  # by device id, for `acquire` to publish
         self.changed = False
         self.token: str | None = None  # for the caller, once it has acquired
+        self._turn: socket.socket | None = None
         self._keeperless: set[str] = set()
         self._tried_to_release: set[str] = set()
 
@@ -77,19 +81,29 @@ class Account:
             try:
                 yield
             finally:
+                self.end_turn()
                 self._leave()
 
     def make_ready(self, device_ids: Collection[str] = (), matters: Callable[[PauseStep], bool] | None = None) -> bool:
         """Wait until our lease is open or gone, and no lease that is on its way out has these devices.
 
-        `matters` picks other leases' restores to wait for too. True if the lock was let go, so look again.
+        `matters` picks other leases' restores to wait for too. True if things may have changed, so look again.
+        With devices, other accounts' claims are read too.
         """
+        return self.await_releases(device_ids, matters) or (bool(device_ids) and self.consult())
+
+    def await_releases(
+        self, device_ids: Collection[str] = (), matters: Callable[[PauseStep], bool] | None = None
+    ) -> bool:
+        """As `make_ready`, without the claims."""
 
         def in_our_way(lease: Lease, step: PauseStep) -> bool:
             ours = self.ref.means(lease.folder)
             if lease.closing and (ours or _claims(lease, device_ids)):
                 return False  # it is stuck, and we are refused whether or not we wait
-            return ours or bool(matters and matters(step))
+            if waits := ours or bool(matters and matters(step)):
+                self.end_turn()
+            return waits
 
         waited = False
         while not self.check_mode and (self._release_one_due(device_ids) or restorers.outwait(self.store, in_our_way)):
@@ -97,6 +111,28 @@ class Account:
             waited = True
         self.require_open()
         return waited
+
+    def consult(self, *, taking_turn: bool = False) -> bool:
+        """Read other accounts' claims. With `taking_turn`, none of them makes one until `end_turn`.
+
+        They may keep us waiting, and must not delay a restore, so the lock is let go. True if our leases changed.
+        """
+        ours, before = [lease.id for lease in self.leases], [lease.record for lease in self.leases]
+        taking_turn &= not self.check_mode
+        if not (taking_turn or neighbours.names(ours)):
+            self.neighbours = []
+            return False
+        with nullcontext() if self.check_mode else self.store.unlocked():
+            self._turn = turns.at_claiming(self.warnings) if taking_turn else None
+            found = neighbours.read(neighbours.names(ours), self.warnings)
+        self.read()
+        ours = [lease.id for lease in self.leases]
+        self.neighbours = [one for one in found if one.lease_id not in ours]
+        return not self.check_mode and before != [lease.record for lease in self.leases]
+
+    def end_turn(self) -> None:
+        if self._turn:
+            self._turn.close()
 
     def require_open(self) -> None:
         self.ref.require_open(self.lease)
@@ -127,11 +163,12 @@ class Account:
         if (self.lease.record if self.lease else terms)["exclusive"]:
             self.require_unclaimed(device_ids)
         if self.lease is None:
-            self.lease = launch.open_lease(self.store, self.ref.name, device_ids, terms, self.warnings)
+            self.lease = launch.open_lease(self.store, self.ref.name, device_ids, terms, self.needs, self.warnings)
             self.take_over(self.lease)
             return self.lease
         self.changed |= not set(device_ids) <= set(self.lease.devices)
         self.lease.set_devices([*self.lease.devices, *device_ids])
+        self.lease.set_needs({**self.lease.record.get("needs", {}), **self.needs})
         launch.upgrade(self.lease)
         self.lease.touch()
         self.lease.save()
@@ -188,6 +225,7 @@ class Account:
             if why and concerns_us and lease.id not in self._tried_to_release:
                 self._tried_to_release.add(lease.id)
                 self.changed |= ours
+                self.end_turn()
                 try:
                     self.release(lease, why)
                 except Failure as failure:

@@ -16,10 +16,13 @@ from .._system.errors import Failure
 from . import survival
 
 
-def open_lease(store: Store, name: str, devices: list[str], terms: Terms, warnings: list[str]) -> Lease:
+def open_lease(
+    store: Store, name: str, devices: list[str], terms: Terms, needs: dict[str, int], warnings: list[str]
+) -> Lease:
     """Under the lock. When this returns, the keeper is running."""
     record = _new_record(store, name, devices, terms, warnings)
     lease = Lease(store.lease_folder(name, record["id"]), record)
+    lease.set_needs(needs)
     lease.mark("acquired")
     try:
         os.mkdir(lease.folder, 0o700)
@@ -58,6 +61,7 @@ def _new_record(store: Store, name: str, devices: list[str], terms: Terms, warni
         **terms,
         "recorded": {},
         "marks": {},
+        "needs": {},
         "missing": [],
         "release_when_done": False,
         "closing": None,

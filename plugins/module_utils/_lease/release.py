@@ -9,7 +9,7 @@ from typing import Any
 from .._record import work
 from .._record.lease import Lease
 from .._record.record_types import Receipt, Restored
-from .._record.step_types import DaemonStep, PauseStep, Step, WatchStep
+from .._record.step_types import DaemonStep, HoldStep, PauseStep, Step, WatchStep
 from .._record.store import Store
 from .._steps import hold, kinds, recorder
 from .._system.errors import Failure, explain
@@ -64,6 +64,18 @@ def end_work(lease: Lease, steps: Sequence[DaemonStep]) -> None:
     if any(step["kind"] == "job" for step in steps) and lease.hold and not lease.jobs:
         hold.take_back(lease, lease.hold)
     _require_undone(lease, steps)
+
+
+def let_go(lease: Lease, step: HoldStep, going: dict[str, int]) -> None:
+    """In an open lease: end the hold on some devices, given with what it has there."""
+    kept = {key: goal for key, goal in step["goals"].items() if key not in going}
+    with hold.draining(going):
+        if kept and work.daemon_runs(lease, step):
+            step["goals"] = kept
+            hold.order(lease, step)
+            hold.await_answer(lease, step)
+        else:
+            end_work(lease, [step])
 
 
 def _restore(store: Store, lease: Lease, pauses: Sequence[PauseStep], watches: Sequence[WatchStep]) -> None:

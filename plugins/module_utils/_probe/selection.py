@@ -10,6 +10,13 @@ from . import pci
 from .model import CPU, Device
 
 ALL = "all"
+
+
+class _Default(str):
+    """Spelt and read as `all`, but for a small integrated chip beside a card."""
+
+
+DEFAULT = _Default(ALL)
 MOST_DEVICES = 1024
 _SPELLINGS = "Give indexes (0, '0,1', '0-3'), UUIDs, PCI addresses, all or cpu."
 _UUID = r"(?:gpu-|mig-|npu-)[0-9a-z./-]{1,96}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -17,6 +24,8 @@ _UUID = r"(?:gpu-|mig-|npu-)[0-9a-z./-]{1,96}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-
 
 def parse(wanted: object) -> list[int | str]:
     """Indexes, and names in lower case, each once and in the order given."""
+    if wanted is DEFAULT:
+        return [DEFAULT]
     terms: list[int | str] = []
     for item in wanted if isinstance(wanted, (list, tuple)) else [wanted]:
         if isinstance(item, (bool, float)):
@@ -55,7 +64,7 @@ def _terms(word: str) -> list[int | str]:
 def matches(term: int | str, devices: list[Device]) -> list[Device]:
     """A card's UUID or address names all its MIG instances or chips. A UUID may be cut short."""
     if term == ALL:
-        return devices
+        return worth_using(devices) if term is DEFAULT else devices
     if isinstance(term, int):
         return [device for device in devices if device.index == term]
     if exact := [device for device in devices if device.id.lower() == term]:
@@ -67,6 +76,10 @@ def matches(term: int | str, devices: list[Device]) -> list[Device]:
     if len({name for name, _device in found}) > 1:
         raise Failure("bad_argument", f"devices: {term} is the start of several UUIDs. Give more of it.")
     return [device for _name, device in found]
+
+
+def worth_using(devices: list[Device]) -> list[Device]:
+    return [device for device in devices if not device.small_integrated] or devices
 
 
 def _names(device: Device) -> set[str]:

@@ -12,7 +12,7 @@ from .._system.quantities import MIB, show_size
 from .._system.text import printable
 from . import jobs, work
 from .lease import Lease
-from .step_types import HoldStep
+from .step_types import HoldGoal, HoldStep
 
 BELL = "hold"
 # The variable that carries a worker's program, so that an image needs no mount.
@@ -30,6 +30,7 @@ class Report(TypedDict, total=False):
     bound: bool  # it has a context
     short: bool
     lent: bool
+    crowded: bool  # it does not grow, since someone else has moved in
     identity: StoredIdentity | None
     error: list[str]  # a reason and a text
 
@@ -61,13 +62,22 @@ def lent(lease: Lease, step: HoldStep) -> list[str]:
     return []
 
 
+def kept(lease: Lease, step: HoldStep, goal: HoldGoal) -> int:
+    """How much of it stays through a job."""
+    lend = goal.get("lend")
+    in_container = bool(step["engines"]) or any(job["engine"] for job in lease.jobs)
+    if lend is None or (in_container and not goal["stands_by"]):
+        return 0
+    return max(0, (goal["bytes"] or 0) - lend)
+
+
 def held_bytes(lease: Lease, step: HoldStep) -> dict[str, int]:
     found = reports(lease, step) if work.daemon_runs(lease, step) else {}
     return {device_id: found.get(device_id, {}).get("held", 0) for device_id in step["goals"]}
 
 
 def lendable(lease: Lease) -> dict[str, int]:
-    """By device id, the memory in use that a job of this lease would get: the hold, and its context."""
+    """By device id, the memory in use that counts towards this lease's need: the hold, and its context."""
     step = lease.hold
     if step is None:
         return {}
@@ -90,7 +100,9 @@ def view(lease: Lease, step: HoldStep) -> View:
     gap = sum(missing(lease, step).values()) if running else 0
     problems = [printable(report["error"][1]) for report in reports(lease, step).values() if report.get("error")]
     if gap:
-        problems.append(f"{show_size(gap)} has not come back since the job, and it keeps trying.")
+        crowded = any(report.get("crowded") for report in reports(lease, step).values())
+        why = "It does not grow while others have more of the device than before" if crowded else "It keeps trying"
+        problems.append(f"{show_size(gap)} has not come back since the job. {why}.")
     return {
         "running": running,
         "held_bytes": sum(sizes.values()),

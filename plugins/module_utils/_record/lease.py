@@ -145,6 +145,9 @@ class Lease:
     def set_devices(self, device_ids: list[str]) -> None:
         self.record["devices"] = list(dict.fromkeys(device_ids))
 
+    def set_needs(self, needs: dict[str, int]) -> None:
+        self.record["needs"] = needs
+
     def set_release_when_done(self, wanted: bool) -> None:
         self.record["release_when_done"] = wanted
 

@@ -170,6 +170,7 @@ class _Heading(_MayMiss):
 class _RecordExtras(TypedDict, total=False):
     recorded: Recorded
     marks: dict[str, Marks]  # by the key of a pause
+    needs: dict[str, int]  # by device id, for its claim
 
 
 class Record(_Heading, Terms, _RecordExtras):

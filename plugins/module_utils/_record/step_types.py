@@ -31,7 +31,11 @@ class _WithDaemon(_AnyStep, _MayStop):
     id: str
 
 
-class JobStep(_WithDaemon):
+class _MayBeLimited(TypedDict, total=False):
+    ends_by: Optional[float]  # by its max_time and grace
+
+
+class JobStep(_WithDaemon, _MayBeLimited):
     kind: Literal["job"]
     key: str
     digest: str
@@ -54,7 +58,12 @@ class WorkerCommand(TypedDict):
     stands_by: bool  # it may wait beside a job
 
 
-class HoldGoal(HoldLimits, WorkerCommand):
+class _GoalExtras(TypedDict, total=False):
+    lend: Optional[int]  # how much a job gets; None for all
+    beside: int  # what others had on the device when it was taken
+
+
+class HoldGoal(HoldLimits, WorkerCommand, _GoalExtras):
     bytes: Optional[int]  # what to hold; None for all that the limits allow
     context: int  # what the vendor's runtime takes besides
     attempt: int  # differs with each call, and lets a failed worker be replaced

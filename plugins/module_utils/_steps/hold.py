@@ -21,6 +21,7 @@ from .._system.engines import Engine
 from .._system.errors import Failure
 from .._system.quantities import show_size
 from .._system.text import listed, printable
+from . import crowding
 
 _DRAIN_TIMEOUT = 30.0
 _TAKE_BACK_WAIT = 2.0
@@ -64,12 +65,18 @@ def await_answer(lease: Lease, step: HoldStep) -> dict[str, holds.Report]:
 
 def make_way(lease: Lease, step: HoldStep, job: JobStep) -> None:
     """Give the memory on the job's devices to the driver, and return once it is free there."""
-    shared = {key: size for key, size in holds.held_bytes(lease, step).items() if key in job["devices"]}
+    held = {key: size for key, size in holds.held_bytes(lease, step).items() if key in job["devices"]}
+    shared = {key: size - holds.kept(lease, step, step["goals"][key]) for key, size in held.items()}
+    for goal in (step["goals"][key] for key in held):
+        if (goal["bytes"] or 0) > (goal.get("lend") or 1 << 62) and not holds.kept(lease, step, goal):
+            lease.note("The job got all of the hold: a container cannot share an Ascend chip.")
 
     def yielded() -> bool:
         found = holds.reports(lease, step)
-        return not work.daemon_runs(lease, step) or all(found.get(key, {}).get("lent") for key in shared)
+        done = (found.get(key, {}) for key in shared)
+        return not work.daemon_runs(lease, step) or all(r.get("lent") and r["revision"] == revision for r in done)
 
+    revision = step["revision"] + 1
     with draining(shared):
         step["borrower"] = job["id"]
         if step["after_job"]:
@@ -104,7 +111,8 @@ def _note_lost_race(lease: Lease, step: HoldStep) -> None:
         gap = min(gaps[device.id], (goal["bytes"] or 0) + goal["context"] - ours)
         # What has no holder may be our job's, still draining.
         obtainable = (device.free_bytes or 0) + seen.unexplained(device) - goal["keep_free"]
-        gone = gap - max(0, obtainable)
+        newcomers = crowding.others(seen, device, ours + seen.unexplained(device)) - goal.get("beside", 1 << 62)
+        gone = gap if newcomers > crowding.TOLERANCE else gap - max(0, obtainable)
         if gone > SLACK:
             lost = f"The hold lost {show_size(gone)} of {device.label} in the hand-over to the job."
             lease.note(f"{lost} {others_on(seen, device, step)}")

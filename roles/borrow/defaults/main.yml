@@ -15,6 +15,8 @@ borrow_health_timeout: ""
 borrow_clear: false
 borrow_clear_scope: orphans
 borrow_clear_targets: []
+borrow_clear_grace: 60s
+borrow_clear_remove_containers: false
 borrow_record: true
 borrow_idle_timeout: 1h
 borrow_ttl: ""

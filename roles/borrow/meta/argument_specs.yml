@@ -62,12 +62,20 @@ argument_specs:
         type: bool
         default: false
       borrow_clear_scope:
-        description: Whose processes may be cleared, V(orphans), V(user) or V(all).
+        description: Whose processes may be cleared, V(orphans), V(user), V(all) or only V(targets).
         type: str
         default: orphans
       borrow_clear_targets:
         description: More holders to clear, by process pattern or container name.
         type: raw
+      borrow_clear_grace:
+        description: How long what is cleared has between SIGTERM and SIGKILL.
+        type: raw
+        default: 60s
+      borrow_clear_remove_containers:
+        description: Remove the containers that clearing stops, so that their names can be used again.
+        type: bool
+        default: false
       borrow_record:
         description: Whether to record the usage for the receipt.
         type: bool

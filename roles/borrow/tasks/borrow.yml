@@ -6,6 +6,7 @@
     pick: >-
       {{ {'count': borrow_pick, 'free': borrow_need, 'pause': borrow_pause | bool}
          if borrow_pick not in ['', none] else omit }}
+    need: "{{ borrow_need if borrow_need not in ['', none] else 'unknown' }}"
     wait_timeout: "{{ borrow_wait_timeout }}"
     idle_timeout: "{{ borrow_idle_timeout }}"
     ttl: "{{ borrow_ttl }}"
@@ -28,9 +29,17 @@
         need: "{{ borrow_need if borrow_need not in ['', none] else omit }}"
         scope: "{{ borrow_clear_scope }}"
         targets: "{{ borrow_clear_targets }}"
+        grace: "{{ borrow_clear_grace }}"
+        remove_containers: "{{ borrow_clear_remove_containers }}"
         protect: "{{ borrow_protect }}"
         count_servers_as_free: "{{ borrow_pause }}"
+      register: _borrow_clear
       when: borrow_clear | bool and not borrow_job_id
+
+    - name: What was cleared
+      ansible.builtin.debug:
+        msg: "{{ _borrow_clear.summary }}"
+      when: _borrow_clear is changed or _borrow_clear.spared_bytes | default(0) > 0
 
     - name: Pause LLM servers
       gpulease.core.llm_pause:

@@ -5,4 +5,4 @@ borrow_device_ids: "{{ _borrow_lease.devices }}"
 borrow_job_id: "{{ _borrow_lease.job_id or '' }}"
 
 _borrow_file: "{{ [playbook_dir, borrow_tasks] | ansible.builtin.path_join }}"
-_borrow_failure_details: [diagnostics, exit_code, log_path, log_tail]
+_borrow_failure_details: [diagnostics, host_fault, exit_code, log_path, log_tail]

@@ -33,12 +33,15 @@ train_health_timeout: ""
 train_clear: false
 train_clear_scope: orphans
 train_clear_targets: []
+train_clear_grace: 60s
+train_clear_remove_containers: false
 train_record: true
 train_idle_timeout: 2m
 train_ttl: ""
 train_state_dir: ""
 train_hold_after: ""
 train_hold_size: ""
+train_hold_lend: ""
 train_hold_image: ""
 train_distributed: false
 train_address: ""

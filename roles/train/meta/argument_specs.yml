@@ -118,12 +118,20 @@ argument_specs:
         type: bool
         default: false
       train_clear_scope:
-        description: Whose processes may be cleared, V(orphans), V(user) or V(all).
+        description: Whose processes may be cleared, V(orphans), V(user), V(all) or only V(targets).
         type: str
         default: orphans
       train_clear_targets:
         description: More holders to clear, by process pattern or container name.
         type: raw
+      train_clear_grace:
+        description: How long what is cleared has between SIGTERM and SIGKILL.
+        type: raw
+        default: 60s
+      train_clear_remove_containers:
+        description: Remove the containers that clearing stops, so that their names can be used again.
+        type: bool
+        default: false
       train_record:
         description: Whether to record the usage for the receipt.
         type: bool
@@ -143,6 +151,12 @@ argument_specs:
         type: raw
       train_hold_size:
         description: How much to hold. The default is the need, else all but 1 GiB.
+        type: raw
+      train_hold_lend:
+        description:
+          - How much of the hold the job gets, such as V(14GiB). The rest stays held. The default is all.
+          - With O(train_hold_size) and no O(train_hold_after), the hold lasts as long as the job. With neither, this
+            applies to the hold that the lease has already.
         type: raw
       train_hold_image:
         description: An image with the vendor's runtime, for holding on a host that lacks it.

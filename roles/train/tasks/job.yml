@@ -4,9 +4,10 @@
   gpulease.core.gpu_hold:
     devices: "{{ borrow_device_ids }}"
     size: "{{ _train_hold_size or omit }}"
-    keep_free: "{{ omit if _train_hold_size else '1GiB' }}"
+    keep_free: "{{ '1GiB' if _train_holds_after and not _train_hold_size else omit }}"
+    lend: "{{ train_hold_lend }}"
     image: "{{ train_hold_image or omit }}"
-    ttl: "{{ train_hold_after }}"
+    ttl: "{{ train_hold_after if _train_holds_after else '1s' }}"
     after_job: true
   when: _train_holds and not borrow_job_id and not ansible_check_mode
 

@@ -12,9 +12,10 @@
     state_dir: "{{ train_state_dir }}"
     devices: "{{ train_devices | default(omit) }}"
     size: "{{ _train_hold_size or omit }}"
-    keep_free: "{{ omit if _train_hold_size else '1GiB' }}"
+    keep_free: "{{ '1GiB' if _train_holds_after and not _train_hold_size else omit }}"
+    lend: "{{ train_hold_lend }}"
     image: "{{ train_hold_image or omit }}"
-    ttl: "{{ train_hold_after }}"
+    ttl: "{{ train_hold_after if _train_holds_after else '1s' }}"
   when: _train_holds
 
 - name: Require every host
@@ -33,7 +34,7 @@
     borrow_job: "{{ train_result.job }}"
     borrow_keep_work: true
     borrow_devices: "{{ train_devices }}"
-    borrow_need: "{{ train_need }}"
+    borrow_need: "{{ (train_hold_size if _train_lends else '') or train_need }}"
     borrow_pick: "{{ train_pick }}"
     borrow_wait_timeout: "{{ train_wait_timeout }}"
     borrow_pause: "{{ train_pause }}"
@@ -46,6 +47,8 @@
     borrow_clear: "{{ train_clear }}"
     borrow_clear_scope: "{{ train_clear_scope }}"
     borrow_clear_targets: "{{ train_clear_targets }}"
+    borrow_clear_grace: "{{ train_clear_grace }}"
+    borrow_clear_remove_containers: "{{ train_clear_remove_containers }}"
     borrow_record: "{{ train_record }}"
     borrow_idle_timeout: "{{ train_idle_timeout }}"
     borrow_ttl: "{{ train_ttl }}"

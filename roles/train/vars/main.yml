@@ -19,8 +19,10 @@ _train_usual_on_disconnect: "{{ 'stop' if train_distributed | bool else 'continu
 # This list, unlike the batch, keeps the hosts that drop out, so the answer cannot change during a run.
 _train_several_hosts: "{{ ansible_play_hosts_all | length > 1 }}"
 
-_train_holds: "{{ train_hold_after not in ['', none] }}"
-_train_hold_size: "{{ train_hold_size or train_need }}"
+_train_holds_after: "{{ train_hold_after not in ['', none] }}"
+_train_lends: "{{ train_hold_lend not in ['', none] }}"
+_train_holds: "{{ _train_holds_after or _train_lends }}"
+_train_hold_size: "{{ train_hold_size or (train_need if _train_holds_after else '') }}"
 
 # A task that broke off before it could tell how the job stands has failed.
 _train_outcome: "{{ train_result.outcome | default('failed') }}"

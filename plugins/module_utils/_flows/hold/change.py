@@ -12,16 +12,18 @@ from ..._lease import release
 from ..._lease.account import Account
 from ..._probe import attachments, cpu
 from ..._probe.devices import read_devices
-from ..._probe.model import Device
+from ..._probe.model import Device, Snapshot
 from ..._probe.snapshot import snapshot
 from ..._record import code, holds, work
 from ..._record.lease import Lease
+from ..._record.marker import marker_of
 from ..._record.step_types import HoldLimits, HoldStep
-from ..._steps import hold
+from ..._steps import crowding, hold
 from ..._system import clock
 from ..._system.errors import Failure
 from ..._system.quantities import GIB, show_duration, show_size
 from ..._system.text import printable
+from .. import sharing
 from ..call import Call
 from . import plan
 from .plan import Request
@@ -50,10 +52,15 @@ class HoldChange:
         self.had = holds.held_bytes(lease, self.step) if lease and self.step else {}
         self.job = work.running_job(lease) if lease else None
         self.lent = self.job["devices"] if self.job else []
+        self.seen = Snapshot([], [], [])  # before the change
+        self.promised: dict[str, int] = {}
 
     def run(self, device_ids: list[str]) -> None:
         self.account.require_unclaimed(device_ids)
-        devices = read_devices(device_ids)
+        self.seen = snapshot(device_ids)
+        devices = self.seen.devices
+        sharing.admit(self.account, devices, self.request.size, need_is_final=False, publish=False)
+        self.promised = sharing.promised(self.account, self.seen)
         changes = [change for change in map(self._plan, devices) if change]
         ours = [step["id"] for step in (self.step, self.job) if step]
         attachments.require_unclaimed([change.device for change in changes], ours)
@@ -66,6 +73,11 @@ class HoldChange:
             step = self._open_contexts(lease, changes)
             short = self._fill(lease, step, [change for change in changes if change.device.id not in self.lent])
             if not short:
+                for device in devices:
+                    goal = step["goals"][device.id]
+                    lend = self.request.lent_of(goal["bytes"], device)
+                    self.call.changed |= goal.get("lend") != lend
+                    goal["lend"] = lend
                 step.update({"confirmed": True, "loss_noted": False, "expires": self._expiry()})
                 hold.order(lease, step)
                 hold.await_answer(lease, step)
@@ -88,10 +100,24 @@ class HoldChange:
         if lent:
             most = (device.total_bytes or 0) - max(limits["keep_free"], limits["reserve"])
         else:
-            most = plan.most(limits, device, system, had)
-        if not plan.enough(limits, most, old["context"] if old and had else 0):
+            most = plan.most(limits, self._unpromised(device), system, had)
+        context = old["context"] if old and had else 0
+        if not plan.enough(limits, most, context):
+            if not lent and plan.enough(limits, plan.most(limits, device, system, had), context):
+                raise sharing.too_little(self.account, [device])
             raise self._refusal(device, limits)
         return _Change(device, limits, limits["size"] if lent else min(most, limits["size"] or most))
+
+    def _unpromised(self, device: Device) -> Device:
+        return device._replace(free_bytes=(device.free_bytes or 0) - self.promised.get(device.id, 0))
+
+    def _beside(self, lease: Lease, device: Device) -> int:
+        """What others had there before this call."""
+        had, old = self.had.get(device.id, 0), self.step["goals"].get(device.id) if self.step else None
+        jobs = [job["id"] for job in lease.jobs]
+        ours = [holder for holder in self.seen.users_of(device.id) if jobs and marker_of(holder.pid) in jobs]
+        in_hold = had + old["context"] if old and had else 0
+        return crowding.others(self.seen, device, in_hold + sum(holder.bytes_on([device.id]) for holder in ours))
 
     def _open_contexts(self, lease: Lease, changes: list[_Change]) -> HoldStep:
         """First the contexts alone, so that what they take is known before the amounts are chosen."""
@@ -107,6 +133,8 @@ class HoldChange:
                 "bytes": amount,
                 "context": old["context"] if old else 0,
                 "attempt": step["revision"],
+                "lend": old.get("lend") if old else None,
+                "beside": self._beside(lease, device),
             }
         with hold.draining(shrinking):
             if self.step:
@@ -147,7 +175,7 @@ class HoldChange:
             grown = (device.used_bytes or 0) - (change.device.used_bytes or 0)
             if not self.had.get(device.id) and grown > 0:
                 goal["context"] = min(grown, _LARGEST_CONTEXT)
-            most = max(0, plan.most(goal, device, system, held[device.id]))
+            most = max(0, plan.most(goal, self._unpromised(device), system, held[device.id]))
             goal["bytes"] = min(most, goal["size"] or most)
         hold.order(lease, step)
         reports = _await_workers(lease, step, changes)
@@ -216,7 +244,9 @@ def _report(call: Call, lease: Lease, step: HoldStep, devices: list[Device]) -> 
         if device.id in lent:
             call.summary.append(f"The lease's job has {device.label}. The hold takes it when the job exits.")
         elif device.id in sizes:
-            call.summary.append(f"Holding {show_size(sizes[device.id])} on {device.label}.")
+            kept = holds.kept(lease, step, step["goals"][device.id])
+            lending = f" A job gets {show_size(sizes[device.id] - kept)} of it." if kept else ""
+            call.summary.append(f"Holding {show_size(sizes[device.id])} on {device.label}.{lending}")
     times = [f"at {view['expires_at']}"] if view["expires_at"] else []
     if step["after_job"]:
         times.append(f"{show_duration(step['ttl'])} after the lease's job ends")

@@ -17,16 +17,24 @@ _LEAST_RESERVE, _RESERVE_SHARE = 2 * GIB, 0.05
 
 
 class Request(NamedTuple):
-    """Exactly one of the two is set."""
+    """One of the first two is set, unless only `lend` is to change."""
 
     size: Size | None
     keep_free: Size | None
+    lend: Size | None = None
+
+    def lent_of(self, held: int | None, device: Device) -> int | None:
+        """A percentage is of the hold. One that has no size yet may get all of the device."""
+        return self.lend.of(held or device.total_bytes or 0) if self.lend else None
 
     def __str__(self) -> str:
         return str(self.size) if self.size else f"all but {self.keep_free}"
 
 
-def require_holdable(device: Device) -> None:
+def require_holdable(device: Device, request: Request) -> None:
+    if device.single_context and request.lend:
+        problem = f"the compute mode of {device.label} admits one process at a time, so a job must get all of a hold."
+        raise bad_argument("lend", f"{problem} Leave it out.")
     if device.vendor == "cpu":
         raise bad_argument("devices", "holding refuses cpu: the system needs its memory. Choose an accelerator.")
     if device.vendor not in BY_VENDOR:

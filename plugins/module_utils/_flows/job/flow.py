@@ -17,9 +17,10 @@ from ..._record.lease import Lease
 from ..._record.record_types import EndedJob
 from ..._record.step_types import JobStep
 from ..._steps import job as job_step
+from ..._system import clock
 from ..._system.errors import Failure
 from ..._system.text import listed
-from .. import leasing, options
+from .. import leasing, options, sharing
 from ..call import Call
 from . import terms, watch
 from .terms import Job, Runtime
@@ -139,6 +140,7 @@ def _require_free(call: Call, account: Account, current: JobStep | None, devices
         advice = "Set recreate to replace it, or use another lease name."
         raise Failure("busy", f"The lease {account.ref.name!r} runs {current['label']}, with another spec. {advice}")
     account.require_unclaimed([device.id for device in devices])
+    sharing.admit(account, devices, None)
     attachments.require_unclaimed(devices, [step["id"] for step in account.lease.work] if account.lease else [])
 
 
@@ -156,6 +158,7 @@ def _launch(lease: Lease, code_folder: str, job: Job, runtime: Runtime, devices:
         "engine": runtime.engine,
         "devices": device_ids,
         "grace": job.grace,
+        "ends_by": clock.after(job.max_time and job.max_time + job.grace),
     }
     spec: jobs.Spec = {
         "name": step["label"],
