@@ -49,7 +49,10 @@ def numa_node(device: Device) -> int | None:
 
 def without_cache(device: Device, node: int) -> Device:
     """The driver counts the node's file cache as used. That outlasts processes, and yields to any allocation."""
-    rows = (line.split()[2:4] for line in (read_text(f"/sys/bus/node/devices/node{node}/meminfo") or "").split("\n"))
+    folder = f"/sys/bus/node/devices/node{node}"
+    if read_text(f"{folder}/cpulist"):  # only the nearest processor's node
+        return device
+    rows = (line.split()[2:4] for line in (read_text(f"{folder}/meminfo") or "").split("\n"))
     cache = sum(int(row[1]) * KIB for row in rows if row[1:] and row[0] in ("Active(file):", "Inactive(file):"))
     if device.used_bytes is None or device.free_bytes is None or device.parent_id:  # an instance has another node
         return device._replace(keeps_freed=True)
