@@ -39,7 +39,7 @@ def install(machine):
     vendors = {device.vendor for device in machine.devices}
     for path, numbers in nodes(machine).items():
         group = "video" if "/card" in path else "render" if "/dri/" in path or path == "/dev/kfd" else "root"
-        _node(Path(path), numbers, 0o666 if group == "root" else 0o660, group)
+        _node(Path(path), numbers, 0o444 if "/nvidia-caps/" in path else 0o666 if group == "root" else 0o660, group)
     show_proc_files(machine)
     tools = {"simgpu", *(["nvidia-smi"] * ("nvidia" in vendors)), *(["npu-smi"] * ("ascend" in vendors))}
     for tool in tools:
