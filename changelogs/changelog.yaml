@@ -13,6 +13,9 @@ releases:
       minor_changes:
         - gpu_container, gpu_process - a running job is followed without a module call for each poll.
         - gpu_container, gpu_process, train - the result has an ``outcome``.
+        - gpu_hold, train - ``lend`` and ``train_hold_lend`` give a job only a part of a hold.
+        - gpu_info, gpu_lease - every account sees each lease's claim. ``pick`` passes over claimed devices, and a named
+          one is ``busy`` unless the ``need`` fits beside the claim.
         - gpu_hold - ``state=prepared`` checks the options and pulls the image, with no lease.
         - gpu_info - a damaged receipt is named, and an unreadable lease has the ``reason`` ``bad_record``.
         - gpu_lease - the receipt's ``missing`` names the ports, units and containers that are down after the restore.
@@ -27,6 +30,9 @@ releases:
       bugfixes:
         - A server that a script or ``uv run`` launched is stopped and started through that launcher. One that a
           hand-started manager, a notebook or a running CI job launched is left, unless ``servers`` names the launcher.
+        - A hold does not grow back beside someone who has moved in, and a rerun with ``pick`` moves elsewhere.
+        - A lease's default devices and ``pick`` leave out a small integrated GPU beside a card.
+        - A server that one account has paused is left alone by the others.
         - A container's side-cars return with it, and a paused container that was pruned is made again.
         - Pausing the last process of a login no longer logs its user out, and nothing is restored during a shutdown.
         - Without linger, a server that is restored after a reboot stays owed until it can outlive the logout.

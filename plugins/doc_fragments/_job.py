@@ -38,6 +38,7 @@ options:
     description:
       - Variables for the job, as a mapping or as C(NAME=value) lines. Quote values such as V(3.10) and V(true).
       - The job inherits little else. C(PYTHONUNBUFFERED) is set, so that its lines appear at once.
+      - The vendor's variables show it only its devices. C(docs/containers.md) lists them.
     type: raw
   secret_env:
     description:

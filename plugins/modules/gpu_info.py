@@ -64,7 +64,11 @@ devices:
     nodes: {description: The device nodes that are its alone., type: list, elements: str, sample: [/dev/nvidia0]}
     shared_nodes: {description: Those that it shares with others., type: list, elements: str, sample: [/dev/nvidiactl]}
     display_nodes: {description: Its own nodes that no job needs., type: list, elements: str, sample: [/dev/dri/card1]}
-    runtime_id: {description: Its name in the vendor's C(*_VISIBLE_DEVICES) variable., type: str}
+    runtime_id:
+      description:
+        - Its name in the vendor's C(*_VISIBLE_DEVICES) variable, or null if the runtime cannot reach it.
+        - Jobs are given indexes instead, where those are certain.
+      type: str
     utilization_percent: {description: How busy it is., type: float, sample: 97.0}
     memory_activity_percent: {description: How busy its memory is., type: float, sample: 41.0}
     power_watts: {description: The power that it draws., type: float, sample: 512.0}
@@ -73,6 +77,7 @@ devices:
     pools:
       description:
         - On an AMD APU, C(vram_total_bytes), C(vram_used_bytes), C(gtt_total_bytes) and C(gtt_used_bytes). Else null.
+        - Also C(system_total_bytes), and C(gtt_limit_bytes), the GTT that ROCm may take, or null if it uses none.
       type: dict
     fault: {description: "Why the driver cannot reach it, or null.", type: str}
     health: {description: "The driver's word if it is not well but answers, else null.", type: str, sample: Alarm}

@@ -31,18 +31,15 @@ def test_a_hold_yields_to_the_job_and_grows_back_as_a_crashed_job_drains(boot):
     assert host.call("gpu_lease", state="released")["receipt"]["warnings"] == []
 
 
-def test_a_lost_race_is_reported_and_the_hold_returns_when_it_can(boot):
+def test_a_lost_race_is_reported_and_the_hold_returns_once_the_colleague_has_left(boot):
     host, driver = boot("nvidia-1")
     host.call("gpu_hold", size="75G")
     start_job(host)
     intruder = driver.neighbour("0=8G")
     host.run("touch /tmp/crash")
-    wait_until(lambda: driver.touched() > 70 * GIB)
     lease = wait_until(lambda: next((found for found in host.call("gpu_info")["leases"] if found["warnings"]), None))
-    assert (
-        "lost 4.3 GiB" in lease["warnings"][0] and f"neighbour (pid {intruder}, 8 GiB) of bob" in lease["warnings"][0]
-    )
-    assert lease["hold"]["missing_bytes"] == 75 * GIB - driver.touched()
+    assert "lost 75 GiB" in lease["warnings"][0] and f"neighbour (pid {intruder}, 8 GiB) of bob" in lease["warnings"][0]
+    assert (lease["hold"]["missing_bytes"], driver.touched()) == (75 * GIB, 0)
     host.run(f"kill {intruder}")
     wait_until(lambda: driver.touched() == 75 * GIB)
 
@@ -79,9 +76,10 @@ def test_a_hold_lasts_through_the_image_pull_and_train_keeps_the_slot_between_ru
     assert crash.wait().rc == 2 and "exit code 7" in crash.output, crash
     wait_until(lambda: driver.touched(1) == 45 * GIB)
 
-    last = {**run, "train_command": "simgpu hold @0=45G --seconds 6", "train_hold_after": "5s"}
-    second = host.playbook("train.yml", last, background=True)
-    wait_until(lambda: second.rc is not None or [h for h in driver.holders(1) if h["bytes"] == 45 * GIB], 120)
+    last = {**run, "train_command": "simgpu hold @0=14G --seconds 6", "train_hold_after": "5s"}
+    second = host.playbook("train.yml", {**last, "train_hold_lend": "14G"}, background=True)
+    wait_until(lambda: second.rc is not None or [h for h in driver.holders(1) if h["bytes"] == 14 * GIB], 120)
+    assert driver.touched(1) == 31 * GIB
     wait_until(lambda: driver.touched(1) == 45 * GIB)  # the job outlasted the ttl, which began again
     assert second.wait().rc == 0, second
     wait_until(lambda: not driver.holders() and not host.ok(["pgrep", "-f", "gpulease"]))

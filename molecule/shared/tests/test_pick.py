@@ -2,6 +2,7 @@
 """Choosing devices, waiting for them, and leases that meet."""
 
 from lab import wait_until
+from lab.llm import await_health, llama
 from lab.plays import module_play
 
 LLAMA = "llama-server -m /opt/lab/models/tiny.gguf --port 8080"
@@ -28,6 +29,20 @@ def test_pick_prefers_devices_that_disturb_nobody(boot, calls):
     assert [got["devices"] for got in (alone, beside, pausing)] == [[driver.device(n)["id"]] for n in (3, 2, 0)]
     assert (gentle["reason"], none["reason"], never["reason"]) == ("busy", "busy", "no_device")
     assert "device 3 is in the lease 'a'" in none["msg"] and "device 1 has 9.2 GiB free beside neighbour" in none["msg"]
+
+
+def test_accounts_see_each_others_claims_and_keep_clear_of_what_is_owed(boot):
+    host, driver = boot("nvidia-2")
+    host.unit("llm", llama(8080, "0=50G"), "alice")
+    await_health(host, 8080)
+    assert host.call("llm_pause", devices=0, need="40G", lease="train")["paused"]
+    seen = host.call("gpu_info", user="carol")
+    assert [(one["owner"], one["name"], one["owed_bytes"]) for one in seen["claims"]] == [("alice", "train", 50 << 30)]
+    assert host.call("gpu_lease", user="carol", pick=1)["devices"] == [driver.device(1)["id"]]
+    refused = host.playbook("train.yml", {"train_command": "true", "train_devices": 0}, user="root")
+    assert refused.rc == 2 and "claimed by the lease 'train' of alice" in refused.output, refused
+    assert host.call("gpu_hold", user="root", devices=0, size="25G")["held_bytes"] == 25 << 30
+    assert host.call("gpu_lease", lease="train", state="released")["receipt"]["paused"][0]["healthy"]
 
 
 def test_of_simultaneous_claims_exactly_one_wins(boot):

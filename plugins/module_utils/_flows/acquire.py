@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .._lease import release
 from .._lease.account import DEFAULT_IDLE_TIMEOUT, Account
 from .._probe.devices import read_devices
+from .._probe.devices import warnings as driver_warnings
 from .._probe.model import CPU, Device, Snapshot
 from .._probe.snapshot import snapshot
 from .._record import code, jobs, views, work
@@ -75,6 +76,7 @@ def _acquire(call: Call, account: Account, request: Request) -> None:
     if not running:
         sharing.admit(account, devices, request.need, need_is_final=request.need_is_unknown)
     call.warnings += [f"The health of {one.label} is {printable(one.health)}." for one in devices if one.health]
+    call.warnings += driver_warnings()
     if call.check_mode:
         call.summary.append(outcome)
         call.changed = not existing or bool(left)

@@ -6,6 +6,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from .._probe import devices
 from .._probe.model import Device, Holder, Snapshot
 from .._probe.snapshot import snapshot
 from .._record import holds, joblog, jobs, neighbours, views
@@ -46,6 +47,7 @@ def run(call: Call) -> None:
             raise
         seen = Snapshot([], [], [])
     call.result.update(devices=[device.view() for device in seen.devices], complete=seen.complete, gaps=seen.gaps)
+    call.warnings += devices.warnings()
     call.result["holders"] = [_holder_view(holder, seen, by_marker) for holder in seen.holders]
     for device in seen.devices:
         call.summary.append(_device_line(device, seen))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from .._probe import memory_wait
-from .._probe.devices import read_devices
+from .._probe.devices import patience, read_devices
 from .._probe.model import Device, Snapshot
 from .._probe.snapshot import snapshot
 from .._record import daemons, holds, launcher, work
@@ -55,10 +55,11 @@ def await_answer(lease: Lease, step: HoldStep) -> dict[str, holds.Report]:
         found = holds.reports(lease, step)
         return set(found) == set(step["goals"]) and all(r["revision"] == step["revision"] for r in found.values())
 
-    clock.wait_for(lambda: done() or not work.daemon_runs(lease, step), ANSWER_TIMEOUT, slowest=0.01)
+    timeout = max(ANSWER_TIMEOUT, 30 + patience())  # the runtime starts the GPUs too
+    clock.wait_for(lambda: done() or not work.daemon_runs(lease, step), timeout, slowest=0.01)
     if not done():
         hangs = work.daemon_runs(lease, step)
-        problem = f"did not answer within {ANSWER_TIMEOUT:g}s" if hangs else "ended unexpectedly"
+        problem = f"did not answer within {timeout:g}s" if hangs else "ended unexpectedly"
         raise Failure("hold_failed", f"The hold's daemon {problem}. The driver may hang: try gpu_info.")
     return holds.reports(lease, step)
 
