@@ -145,9 +145,10 @@ class Snapshot(NamedTuple):
         return not self.gaps
 
     def users_of(self, device_id: str) -> list[Holder]:
-        """Those that hold memory on the device, or may: the largest first."""
-        users = [holder for holder in self.holders if holder.memory.get(device_id, 0) != 0]
-        return sorted(users, key=lambda holder: -holder.bytes_on([device_id]))
+        """Those that hold memory on the device or its siblings, or may: the largest first."""
+        pool = next((self.pool_of(device) for device in self.devices if device.id == device_id), [device_id])
+        users = [holder for holder in self.holders if any(holder.memory.get(key, 0) != 0 for key in pool)]
+        return sorted(users, key=lambda holder: -holder.bytes_on(pool))
 
     def pool_of(self, device: Device) -> list[str]:
         """The ids of the devices that have its memory, its own included."""
@@ -199,13 +200,17 @@ class Snapshot(NamedTuple):
         """
         pool = self.pool_of(device)
         there = [one for one in self.holders if one.identity and one.uses_any(pool)] if self.hidden(device) else []
-        return [one for one in there if not is_sized([one], device)]
+        return [one for one in there if not self.explains([one], device)]
 
+    def explains(self, holders: Sequence[Holder], device: Device) -> bool:
+        """Whether the driver's word on these will do: they hold more than a context, or are listed only elsewhere.
 
-def is_sized(holders: Sequence[Holder], device: Device) -> bool:
-    """Whether the driver's figures for these can be believed. With managed memory, it lists only the context."""
-    stated = sum(size or 0 for one in holders for key, size in one.memory.items() if key != CPU)
-    return stated > (0 if device.unified else CONTEXT_BYTES)
+        Of a process with managed memory it lists only the context, but on a unified device `ram` has the rest.
+        """
+        stated = [(key, size or 0) for one in holders for key, size in one.memory.items() if key != CPU]
+        if stated and all(key not in self.pool_of(device) for key, _size in stated):
+            return True
+        return sum(size for _key, size in stated) > (0 if device.unified else CONTEXT_BYTES)
 
 
 def _taken_as_ram(device: Device) -> int:

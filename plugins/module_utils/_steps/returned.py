@@ -187,8 +187,8 @@ class Search:
             return {
                 holder.pid
                 for device in seen.devices
-                for holder in seen.users_of(device.id)
-                if device.id != CPU or holder.bytes_on([CPU]) >= _MODEL_BYTES_ON_CPU
+                for holder in (*seen.users_of(device.id), *seen.may_hold(device))
+                if holder.identity and (device.id != CPU or holder.bytes_on([CPU]) >= _MODEL_BYTES_ON_CPU)
             }
         return set()
 

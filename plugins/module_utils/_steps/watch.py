@@ -22,12 +22,19 @@ def look(lease: Lease, step: WatchStep) -> None:
     if not pids:
         return
     with suppress(Failure):
-        holders = [holder for holder in snapshot(lease.devices).holders if holder.pid in pids]
-        taken = sum(holder.bytes_on(lease.devices) for holder in holders) - step["held"]
+        seen = snapshot(lease.devices)
+        holders = [holder for holder in seen.holders if holder.identity and holder.pid in pids]
+        taken = sum({device.pool: seen.held(holders, device) for device in seen.devices}.values()) - step["held"]
+        newcomers = pids.difference(step["pids"])
         if taken >= _NOTABLE_BYTES:
+            did = f"took {show_size(taken)}"
+        else:  # the driver may not say
+            used = (one for one in seen.devices if any(holder.pid in newcomers for holder in seen.may_hold(one)))
+            did = next((f"began to use {device.label}" for device in used), "")
+        if did:
             step["noted"] = True
             advice = "Set exclusive to keep it down."
-            lease.note(f"{step['label']} was left up and took {show_size(taken)} during the lease. {advice}")
+            lease.note(f"{step['label']} was left up and {did} during the lease. {advice}")
     if step.get("noted") or not step["in_children"]:
         step["looked"] = clock.now()
         lease.save_if_possible()

@@ -6,6 +6,7 @@ import socket
 import threading
 
 VARIABLES = ("CUDA_DEVICE_ORDER", *(f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "ROCR", "ASCEND_RT")))
+VARIABLES += ("ZE_AFFINITY_MASK",)
 FULL = 2
 
 

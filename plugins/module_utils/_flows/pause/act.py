@@ -6,16 +6,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..._lease import precautions
-from ..._probe import memory_wait
 from ..._probe.model import CPU, Device
 from ..._record.lease import Lease
 from ..._record.step_types import CommandStep, PauseStep, StopStep
 from ..._servers.api import ServerError, checked_answers
 from ..._steps import command, inside, kinds, process, relaunch, unit_graph
 from ..._system import clock, processes
-from ..._system.quantities import GIB, MIB
+from ..._system.quantities import GIB
 from ..._system.systemd import Manager
 from ..._system.text import listed
+from . import measure, trial
 from .drain import Drain
 from .plan import Move
 from .steps import Steps, inherit
@@ -25,7 +25,6 @@ from .target import Target
 _LEAST_SETTLE = 10.0
 # For an unload whose effect cannot be foreseen.
 _SHORT_SETTLE = 2.0
-_NOTABLE_BYTES = 64 * MIB
 
 
 class Actor:
@@ -34,6 +33,7 @@ class Actor:
         self.settings = steps.settings
         self.taken: list[PauseStep] = []  # by this call, for its rollback
         self.changed = False
+        self.patience = max(self.settings.grace, _LEAST_SETTLE)
 
     def write(self, step: PauseStep) -> None:
         self.lease.add(step)
@@ -77,7 +77,7 @@ class Actor:
         """A stop command can succeed and do nothing. Its step says only what was seen to happen."""
         step["stayed_up"] = step["stayed_up"] and command.is_up(step)
         if not drained:
-            step["held_bytes"] = _notably_freed(before, now)
+            step["held_bytes"] = trial.notably_freed(before, now)
         freed, warning = any(step["held_bytes"].values()), None
         if step["stayed_up"]:
             step["how"] = "unloaded" if freed else "told to stop"
@@ -107,7 +107,7 @@ class Actor:
             try:
                 with checked_answers():
                     if models := drain.api.models():
-                        drain.api.unload(models, self.steps.unified, max(self.settings.grace, _LEAST_SETTLE))
+                        drain.api.unload(models, self.steps.unified, self.patience)
             except ServerError as error:
                 if error.refused and earlier is None:
                     self.lease.drop(new)
@@ -128,8 +128,18 @@ class Actor:
         for step in self.taken:
             if step["kind"] == "models" and step["target"] == target.key:
                 before = step["held_before"].items()
-                step["held_bytes"] = {key: max(0, size - target.memory.get(key, 0)) for key, size in before}
+                step["held_bytes"] = {key: max(0, size - target.held.get(key, 0)) for key, size in before}
         self.lease.save()
+
+    def count_measured(self, target: Target, freed: dict[str, int]) -> None:
+        """Its step stands for what came free, whatever the driver said. The first of several stands for all."""
+        for step in self.taken:
+            if step["target"] == target.key and self.lease.find(step) is step:
+                step["held_bytes"] = dict(freed)
+                if step["kind"] == "models":
+                    step["held_before"] = dict(freed)
+                self.lease.save()
+                return
 
     def settle(
         self, move: Move, before: list[Device], met: Callable[[list[Device]], bool]
@@ -146,19 +156,18 @@ class Actor:
             return met(now) or _has_gone(move, before, now, but_for=margin if need else 0.5)
 
         if ids == [CPU]:  # free once the process has gone, and too restless to measure
-            return True, memory_wait.until(ids, drained, _SHORT_SETTLE if unloaded else 0)[1]
-        patience = _SHORT_SETTLE if partial else max(self.settings.grace, _LEAST_SETTLE)
-        _drained, now = memory_wait.until(ids, drained, patience)
+            return True, measure.until(before, drained, _SHORT_SETTLE if unloaded else 0)
+        now = measure.until(before, drained, _SHORT_SETTLE if partial else self.patience)
         return met(now) or _has_gone(move, before, now, but_for=0.95 if partial and need else 0.5), now
 
     def _measure_blind(self, target: Target, before: list[Device], met: Callable[[list[Device]], bool]) -> list[Device]:
         """Its step stands for what came free after its stop command."""
 
         def freed(now: list[Device]) -> dict[str, int]:
-            return _notably_freed(before, now)
+            return trial.notably_freed(before, now)
 
         patience = _LEAST_SETTLE if self.settings.need else _SHORT_SETTLE
-        now = memory_wait.until(self.steps.device_ids, lambda now: bool(freed(now)) or met(now), patience)[1]
+        now = measure.until(before, lambda now: bool(freed(now)) or met(now), patience)
         for step in self.taken:
             if step["key"] == target.key:
                 step["held_bytes"] = freed(now)
@@ -192,17 +201,7 @@ def _has_gone(move: Move, before: list[Device], now: list[Device], but_for: floa
     """Whether every device shows the target's memory as freed, but for that share of it."""
     context = GIB if move.way == "unload" else 0
     for old, new in zip(before, now):
-        had, freed = move.target.memory.get(new.id, 0), _freed(old, new)
+        had, freed = move.target.memory.get(new.id, 0), trial.freed(old, new)
         if had and freed is not None and had - freed > max(had * but_for, min(context, had / 2)):
             return False
     return True
-
-
-def _notably_freed(before: list[Device], now: list[Device]) -> dict[str, int]:
-    amounts = {new.id: _freed(old, new) or 0 for old, new in zip(before, now)}
-    return {key: size for key, size in amounts.items() if size >= _NOTABLE_BYTES}
-
-
-def _freed(old: Device, new: Device) -> int | None:
-    pairs = ((old.used_bytes, new.used_bytes), (new.free_bytes, old.free_bytes))
-    return max((first - second for first, second in pairs if first is not None and second is not None), default=None)

@@ -16,6 +16,7 @@ from ..._system.systemd import Manager
 from . import clients, commands, entering, plan, recipes, sidecars
 from .arguments import Settings
 from .ask import ask, why_no_unload
+from .measure import is_closed
 from .names import unit_names
 from .owners import untouchable
 from .target import Target
@@ -27,8 +28,10 @@ def examine(targets: list[Target], settings: Settings, devices: list[Device]) ->
     found = {target.key: target for target in targets}
     for target in targets:
         hidden = _is_hidden(target) and target.could_use
-        if not target.excluded and (hidden or plan.in_the_way(target, settings, ids)):
+        if target.answers is None and not target.excluded and (hidden or plan.in_the_way(target, settings, ids)):
             examined = _examined(target, targets, settings, unified)
+            if reported := _reported(examined):
+                examined = examined._replace(likely=dict.fromkeys(examined.may_hold, reported))
             found[target.key] = _with_reported_memory(examined, ids) if hidden else examined
     for target in list(found.values()):
         for other in plan.dependants(target, list(found.values())):
@@ -40,6 +43,8 @@ def examine(targets: list[Target], settings: Settings, devices: list[Device]) ->
 def _examined(target: Target, everyone: list[Target], settings: Settings, unified: bool) -> Target:
     answers = tuple(map(ask, target.servers))
     target = target._replace(answers=answers, no_unload=why_no_unload(target.servers, answers, unified))
+    if target.blocks and not all(server.api.LOADS_IN_CHILDREN for server in target.servers):
+        target = target._replace(no_unload="an unload would leave it the device's only context")
     if target.no_stop:  # else even for an unload: a server that dies meanwhile is started again
         return target
     try:
@@ -116,13 +121,16 @@ def _unit_stop(target: Target, everyone: list[Target], settings: Settings) -> Un
 
 def _is_hidden(target: Target) -> bool:
     """Whether it is another user's, whose memory the driver may not show us."""
-    return not target.memory and any(not os.access(f"/proc/{one.pid}/fd", os.R_OK) for one in target.recognised)
+    return not target.memory and is_closed(target)
+
+
+def _reported(target: Target) -> int:
+    return sum(model.get("device_bytes", 0) for answer in target.answers or () for model in answer.memo["models"] or ())
 
 
 def _with_reported_memory(target: Target, device_ids: list[str]) -> Target:
     """A server's own figure will do, if it can only be that device's."""
-    models = [model for answer in target.answers or () for model in answer.memo["models"] or ()]
-    reported = sum(model.get("device_bytes", 0) for model in models)
+    reported = _reported(target)
     if reported and len(device_ids) == 1 and device_ids != [CPU] and len(read_devices()) == 1:
-        return target._replace(memory={device_ids[0]: reported}, memory_unknown=False)
+        return target._replace(memory={device_ids[0]: reported}, memory_unknown=False, may_hold=frozenset())
     return target

@@ -3,25 +3,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 
 from ..._lease.account import Account
-from ..._probe import memory_wait
 from ..._probe.model import Snapshot
 from ..._probe.snapshot import snapshot
 from ..._record.lease import Lease, same_step
 from ..._record.marker import marker_of
 from ..._record.step_types import PauseStep
 from ..._steps import recorder
+from ..._system import clock
 from ..._system.errors import Failure, explain
 from ..._system.text import listed
 from .. import leasing, options
 from ..call import Call, Options
-from . import arguments, hints, protecting, report, restore, shared, steps, survey
+from . import arguments, contexts, hints, measure, protecting, report, restore, shared, steps, survey, trial
 from .act import Actor
 from .arguments import Settings
 from .examine import examine
-from .measure import measured
 from .need import Need
 from .plan import Done, Facts, Move, Plan, Verdict, is_stopped, plan
 from .target import OWN_WORK, Target
@@ -64,38 +64,50 @@ def _look(call: Call, account: Account, settings: Settings) -> Snapshot:
     while True:
         seen = snapshot(options.devices(call.params, account.lease))
         ids = [device.id for device in seen.devices]
-        if not account.make_ready(ids, partial(shared.concerns_us, settings, ids)):
+        if not account.make_ready(
+            ids, partial(shared.concerns_us, settings, [*ids, *(one.id for one in seen.siblings)])
+        ):
             return seen
+
+
+def _suspected(target: Target, hidden: Mapping[str, int]) -> Target:
+    """Only of what our own work does not explain."""
+    return target._replace(may_hold=target.may_hold.intersection(hidden))
 
 
 class _Pausing:
     def __init__(self, call: Call, account: Account, settings: Settings, seen: Snapshot) -> None:
         """Gathers the facts."""
         self.call, self.account, self.settings, self.seen = call, account, settings, seen
-        self.devices, self.ids = seen.devices, [device.id for device in seen.devices]
+        self.devices, self.ids = measure.obtainable(seen), [device.id for device in seen.devices]
         lease = account.open_lease
         if not lease or lease.record["exclusive"]:
             account.require_unclaimed(self.ids)
         self.need = Need(settings.need, seen, lease)
         self.earlier = lease.pauses if lease else []
         names = [step["names"] for one in account.leases for step in one.pauses]
-        targets = survey.find(settings, seen, names, call.warnings)
+        self.hidden = self.need.hidden(seen)
+        found = survey.find(settings, seen, names, call.warnings)
+        targets = [_suspected(target, self.hidden) for target in trial.with_guesses(found, seen)]
         spare = None
-        if self.need.met(self.devices) and not settings.exclusive:
-            room = self.need.room(self.devices)
-            spare = {key: room.get(key, 0) - size for key, size in self.need.by_device.items()}
+        if self.need.met(self.devices) and not settings.exclusive and not contexts.single(seen):
+            spare = self.need.spare(self.devices)
         else:
             targets = examine(targets, settings, self.devices)
         theirs = {other.name: other.pauses for other in account.others if other.same_boot}
-        self.copies = shared.needed(theirs, self.earlier, targets, self.ids, spare, settings.exclusive)
+        fold = partial(measure.folded, seen=seen)
+        self.copies = shared.needed(theirs, self.earlier, targets, self.ids, spare, settings.exclusive, fold)
         self.targets = {target.key: target for target in targets}
         self.done: dict[str, Done] = {}
+        self.tried: dict[str, dict[str, int]] = {}  # by key, what came free where the driver did not say
+        self.put_back: set[str] = set()
 
     def run(self) -> None:
         call, first = self.call, self._plan()
         for key, verdict in first.verdicts.items():
             if verdict != Verdict():
                 call.warnings += report.problems(self.targets[key], verdict)
+        self._require_contexts(first, "Nothing was stopped.")
         if first.moves is None:
             raise self._too_little(first, "Nothing was stopped.")
         if first.moves:
@@ -112,13 +124,13 @@ class _Pausing:
             for step in lease.pauses:  # those of earlier calls
                 step["exclusive"] = True
             lease.save()
-        self._report(lease.pauses if lease else [], self.need.room(self.devices), predicted=False)
+        self._report(lease.pauses if lease else [], self.need.room(self.devices), predicted=False, unsure={})
 
     def _facts(self) -> Facts:
         unloaded = {step["target"] for step in (*self.earlier, *self.copies) if step["kind"] == "models"}
         attainable = all(self.need.by_device.get(one.id, 0) <= (one.total_bytes or 0) for one in self.devices)
         short = self.need.short(self.devices)
-        return Facts(list(self.targets.values()), self.ids, short, unloaded, self.done, attainable)
+        return Facts(list(self.targets.values()), self.ids, short, unloaded, self.done, attainable, self.hidden)
 
     def _plan(self) -> Plan:
         return plan(self._facts(), self.settings)
@@ -133,7 +145,9 @@ class _Pausing:
             room = {key: size + move.target.memory.get(key, 0) for key, size in room.items()}
         if blind := [move.target.label for move in moves if move.target.blind]:
             self.call.warnings.append(f"What {listed(blind)} frees shows only once it is stopped.")
-        self._report(pauses, room, predicted=bool(moves))
+        unsure = {key: size for key, size in self.hidden.items() if any(key in move.target.may_hold for move in moves)}
+        self._report(pauses, room, predicted=bool(moves), unsure=unsure)
+        self.call.summary += report.trial_lines(self.devices, unsure, moves, self.settings.exclusive)
 
     # Act and verify.
 
@@ -148,6 +162,7 @@ class _Pausing:
             while moves:
                 self._make(actor, moves[0])
                 moves = self._plan_again(expected=moves[1:])
+            self._await_contexts()
             self._put_back_futile(lease, actor.taken)
         except Exception as error:
             self._roll_back(lease, actor.taken, error)
@@ -158,7 +173,56 @@ class _Pausing:
 
     def _make(self, actor: Actor, move: Move) -> None:
         """One move, and a measurement."""
-        (self._stop if move.way == "stop" else self._unload)(actor, move)
+        if move.target.may_hold:
+            self._try(actor, move)
+        else:
+            (self._stop if move.way == "stop" else self._unload)(actor, move)
+
+    def _try(self, actor: Actor, move: Move) -> None:
+        target, before = move.target, trial.within_reach(move.target, self.devices)
+        spare, problem = self.need.spare(measure.now(self.devices)), None
+
+        def enough(freed: dict[str, int]) -> bool:
+            all_came = all(self.hidden[key] - freed.get(key, 0) < trial.NOTABLE_BYTES for key in target.may_hold)
+            return all_came or all(freed.get(key, 0) + room >= 0 for key, room in spare.items())
+
+        step = actor.stop(move) if move.way == "stop" else None
+        if move.way == "unload" and (problem := actor.unload(target)):
+            self.call.warnings.append(f"{target.label} could not be unloaded: it {problem}.")
+        acted = step or (move.way == "unload" and not problem)
+        freed = trial.await_freed(before, actor.patience if acted else 0, enough)
+        if move.way == "unload" and freed:
+            actor.keep_unloaded(target)
+            problem = None
+        elif move.way == "unload":
+            problem = problem or "freed nothing when it was unloaded"
+        self.done[target.key] = Done(move.way, problem)
+        if acted or (freed and move.way == "unload"):
+            # A stop takes over from an unload, and its step stands for both.
+            total, known = self.tried.get(target.key, {}), step["held_bytes"] if step else {}
+            total = {key: max(total.get(key, 0) + freed.get(key, 0), known.get(key, 0)) for key in {*freed, *known}}
+            self.tried[target.key] = total
+            actor.count_measured(target, total)
+        self._look_again()
+        if step and step["kind"] == "command":
+            actor.check_command(step, before, before, drained=True)
+        self._suspect_again(anew=False)
+
+    def _suspect_again(self, anew: bool) -> None:
+        """After a look. Unless `anew`, the suspects only get fewer: what we have freed can still be draining."""
+        self.hidden, facts, targets = self.need.hidden(self.seen), self._facts(), []
+        for old in self.targets.values():
+            if not is_stopped(old, facts) and (old.may_hold or anew):
+                new = _suspected(measure.measured(old, self.seen), self.hidden)
+                old = new if anew else new._replace(may_hold=new.may_hold & old.may_hold)
+            targets.append(old)
+        self.targets = {one.key: one for one in (examine(targets, self.settings, self.devices) if anew else targets)}
+
+    def _was_mistaken_for_another(self, target: Target) -> bool:
+        """After its stop: the driver still lists the memory, so that was a host's pid which it had by chance."""
+        self._look_again()
+        listed_still = sum(holder.bytes_on(self.ids) for holder in self.seen.holders if not holder.identity)
+        return self.seen.contained and listed_still >= target.bytes_on(self.ids) / 2 > 0
 
     def _stop(self, actor: Actor, move: Move) -> None:
         step, before = actor.stop(move), self.devices
@@ -169,7 +233,11 @@ class _Pausing:
         drained, self.devices = actor.settle(move, before, self.need.met)
         if step["kind"] == "command":
             actor.check_command(step, before, self.devices, drained)
-        if not drained and step["how"] == "stopped":
+        if not drained and self._was_mistaken_for_another(move.target):
+            self.tried[move.target.key] = trial.notably_freed(before, self.devices)
+            actor.count_measured(move.target, self.tried[move.target.key])
+            self._suspect_again(anew=True)
+        elif not drained and step["how"] == "stopped":
             self.call.warnings.append(f"{move.target.label} has stopped, but most of its memory is still in use.")
 
     def _unload(self, actor: Actor, move: Move) -> None:
@@ -178,7 +246,7 @@ class _Pausing:
         if not problem and not actor.settle(move, self.devices, self.need.met)[0]:
             problem = "kept its memory when it was unloaded"
         self._look_again()
-        self.targets[target.key] = measured(target, self.seen)
+        self.targets[target.key] = measure.measured(target, self.seen)._replace(may_hold=frozenset())
         if problem and target.bytes_on(self.ids) and not self.targets[target.key].bytes_on(self.ids):
             self.call.warnings.append(f"{target.label} {problem} while it was unloaded, but its memory is free.")
             actor.keep_unloaded(target)
@@ -194,7 +262,7 @@ class _Pausing:
         foreseen = {move.target.key for move in expected}
         if self.settings.need and (rest.moves is None or any(move.target.key not in foreseen for move in rest.moves)):
             # It fell short. The last of the memory may be a moment away, and is cheaper than another step.
-            memory_wait.until(self.ids, self.need.met, _LAST_CHANCE)
+            measure.until(self.devices, self.need.met, _LAST_CHANCE)
             self._look_again()
             rest = self._plan()
         if rest.moves is None:
@@ -203,7 +271,22 @@ class _Pausing:
 
     def _look_again(self) -> None:
         self.seen = snapshot(self.ids)
-        self.devices = self.seen.devices
+        self.devices = measure.obtainable(self.seen)
+
+    def _await_contexts(self) -> None:
+        def are_gone() -> bool:
+            self._look_again()
+            return not contexts.others(self.seen, self.need.own_pids)
+
+        if contexts.single(self.seen) and not clock.wait_for(are_gone, _LAST_CHANCE):
+            self._require_contexts(self._plan(), "Everything was put back.", may_pause=False)
+
+    def _require_contexts(self, planned: Plan, outcome: str, may_pause: bool = True) -> None:
+        targets = [one for one in self.targets.values() if may_pause and planned.verdicts[one.key].way]
+        going = {holder.pid for holder in self.seen.holders if any(measure.belongs(holder, one) for one in targets)}
+        if left := contexts.others(self.seen, going | self.need.own_pids):
+            hinted = {pid: report.unknown_server(item) for pid, item in self._listening_holders().items()}
+            raise contexts.refusal(left, self.seen, {**hinted, **self._list_left(planned)}, outcome)
 
     def _put_back_futile(self, lease: Lease, taken: list[PauseStep]) -> None:
         """What freed nothing, now that the need is met without it. That is an act too, so measure again after it."""
@@ -211,6 +294,12 @@ class _Pausing:
         futile: list[PauseStep] = [step for step in taken if step["kind"] == "models" and step["target"] in failed]
         if self.settings.need and not self.settings.exclusive:
             futile += [step for step in taken if step["kind"] == "command" and not any(step["held_bytes"].values())]
+        if self.tried and not self.settings.exclusive:
+            older = {step["target"] for step in (*self.earlier, *self.copies)}
+            paused = [self.targets[key] for key in self.done if key not in older]
+            tried = {key: freed for key, freed in self.tried.items() if key not in older}
+            self.put_back = trial.needless(paused, tried, self.ids, self.need.spare(self.devices))
+            futile = [step for step in taken if step in futile or step["target"] in self.put_back]
         if not futile:
             return
         try:
@@ -231,29 +320,41 @@ class _Pausing:
     # Report.
 
     def _too_little(self, failed: Plan, outcome: str) -> Failure:
-        facts, most = self._facts(), {**dict.fromkeys(self.ids, 0), **self.need.room(self.devices)}
-        counted: set[int] = set()
-        whys: dict[int, str] = {}
+        room, going = (
+            self.need.room(self.devices),
+            [one for one in self.targets.values() if failed.verdicts[one.key].way],
+        )
+        hoped = {key: size for key, size in self.hidden.items() if any(key in one.may_hold for one in going)}
+        most = {key: room.get(key, 0) + sum(one.memory.get(key, 0) for one in going) for key in self.need.by_device}
+        counted, whys = {pid for target in going for pid in target.pids}, self._list_left(failed)
+        listening = self._listening_holders()
+        return report.too_little(self.seen, self.need.by_device, most, hoped, counted, whys, listening, outcome)
+
+    def _list_left(self, failed: Plan) -> dict[int, str]:
+        """Into the result of a call that fails. Returns the reasons, by pid."""
+        facts, whys = self._facts(), {}
         for target in facts.targets:
-            verdict = failed.verdicts[target.key]
-            if verdict.way:
-                counted |= target.pids
-                most = {key: size + target.memory.get(key, 0) for key, size in most.items()}
-            elif not is_stopped(target, facts):
-                item = report.left_entry(target, verdict, self.ids)
+            if not failed.verdicts[target.key].way and not is_stopped(target, facts):
+                item = report.left_entry(target, failed.verdicts[target.key], self.ids)
                 self.call.result["left"].append(item)
                 whys.update(dict.fromkeys(target.pids, item["why"]))
-        listening = self._listening_holders()
-        return report.too_little(self.seen, self.need.by_device, most, counted, whys, listening, outcome)
+        return whys
 
     def _listening_holders(self) -> dict[int, str]:
         """By pid, the item of `servers` for each large holder that is no target, and serves a port."""
         known = {pid for target in self.targets.values() for pid in target.pids}
-        large = [one.pid for one in self.seen.holders if one.identity and one.bytes_on(self.ids) >= _WORTH_A_HINT]
-        others = [pid for pid in large if pid not in known and marker_of(pid) is None]
+        large: list[int] = []
+        for device in self.seen.devices:
+            large += [
+                one.pid for one in self.seen.holders if self.seen.held([one], device) >= _WORTH_A_HINT and one.identity
+            ]
+            large += [one.pid for one in self.seen.may_hold(device)]
+        others = [pid for pid in dict.fromkeys(large) if pid not in known and marker_of(pid) is None]
         return {pid: item for pid in others[:_MOST_HINTS] if (item := hints.listener(pid))}
 
-    def _report(self, pauses: list[PauseStep], room: dict[str, int], predicted: bool) -> None:
+    def _report(
+        self, pauses: list[PauseStep], room: dict[str, int], predicted: bool, unsure: Mapping[str, int]
+    ) -> None:
         call, verdicts = self.call, self._plan().verdicts
         for step in pauses:
             item = report.entry(step, self.ids, already=self._is_earlier(step))
@@ -261,15 +362,19 @@ class _Pausing:
             call.summary.append(report.paused_line(item, step, call.check_mode))
             if step["kind"] == "process" and not item["already"]:
                 call.warnings += [f"{item['name']}: {note}." for note in step["launch"]["notes"]]
+        put_back = self.put_back - {step["target"] for step in pauses}  # but for those that would not come back
+        for key in sorted(put_back):
+            freed = sum(self.tried.get(key, {}).get(device_id, 0) for device_id in self.ids)
+            call.summary.append(report.put_back_line(self.targets[key].label, freed))
         if not pauses:
             call.summary.append("Nothing needs to be paused.")
         # One that runs although an earlier call stopped it is left too.
         paused = {step["target"] for step in pauses if step["kind"] == "models" or not self._is_earlier(step)}
         paused |= {key for key, done in self.done.items() if done.way == "stop" and not self.targets[key].commands}
-        left = [target for target in self.targets.values() if target.key not in paused]
+        left = [target for target in self.targets.values() if target.key not in paused | put_back]
         for target in left:
             verdict = verdicts[target.key]
-            item = report.left_entry(target, verdict, self.ids)
+            item = report.left_entry(target, verdict, self.ids, is_next=not target.may_hold.isdisjoint(unsure))
             call.result["left"].append(item)
             call.summary.append(report.left_line(item))
             if verdict.why and not verdict.way and not verdict.emptied:
@@ -278,8 +383,9 @@ class _Pausing:
         for holder in self.seen.holders:
             if item_for_it := hinted.get(holder.pid):
                 call.summary.append(f"Left {holder.describe(self.ids)}: {report.unknown_server(item_for_it)}.")
-        if line := report.room_line(self.devices, room, self.need.by_device, predicted):
+        if line := report.room_line(self.devices, room, self.need.by_device, predicted, unsure):
             call.summary.append(line)
+        call.summary += report.room_notes(self.seen, self.need.job_is_hidden if self.settings.need else [])
         for target in left:
             if target.servers and target.could_use and target.excluded != OWN_WORK:
                 self._watch(target)

@@ -12,27 +12,52 @@ from ..._record.marker import marker_of
 from ..._system import engines
 from ..._system.errors import Failure
 from ..._system.quantities import Size
+from .measure import folded, obtainable, one_per_pool
 
 
 class Need:
     """What our lease's jobs and hold have counts as room, so asking again while they run changes nothing."""
 
     def __init__(self, size: Size | None, seen: Snapshot, lease: Lease | None) -> None:
-        self.by_device = {device.id: _bytes_on(device, size) for device in seen.devices} if size else {}
-        self._lease = lease
-        self._in_jobs = _held_by_jobs(lease, seen) if size and lease and lease.jobs else {}
+        devices = one_per_pool(seen.devices)
+        self.by_device = {device.id: _bytes_on(device, size) for device in devices} if size else {}
+        self._lease, self._seen = lease, seen
+        jobs, hold = _work_of(lease, seen) if lease and lease.work else ([], [])
+        self.own_pids = {holder.pid for holder in (*jobs, *hold)}
+        self._in_jobs = {device.id: seen.held(jobs, device) for device in devices} if size else {}
+        self._hold_is_hidden = [device.id for device in devices if _may_hold(hold, device, seen)]
+        self.job_is_hidden = [device for device in devices if _may_hold(jobs, device, seen)]
+        short = self.short(obtainable(seen))
+        for device in self.job_is_hidden if size else ():
+            self._in_jobs[device.id] += min(seen.hidden(device), short.get(device.id, 0))
 
     def room(self, devices: list[Device]) -> dict[str, int]:
-        in_hold = holds.lendable(self._lease) if self._lease else {}
+        in_hold = self._in_hold()
         return {
             device.id: device.free_bytes + self._in_jobs.get(device.id, 0) + in_hold.get(device.id, 0)
-            for device in devices
+            for device in one_per_pool(devices)
             if device.free_bytes is not None
         }
 
-    def short(self, devices: list[Device]) -> dict[str, int]:
+    def hidden(self, seen: Snapshot) -> dict[str, int]:
+        """What the driver does not explain, and our own work does not either."""
+        in_hold, jobs = self._in_hold(), [device.id for device in self.job_is_hidden]
+        found = {}
+        for device in one_per_pool(seen.devices):
+            ours = in_hold.get(device.id, 0) if device.id in self._hold_is_hidden else 0
+            if device.id not in jobs and (size := seen.hidden(device) - ours) > (device.slack if ours else 0):
+                found[device.id] = size
+        return found
+
+    def spare(self, devices: list[Device]) -> dict[str, int]:
         room = self.room(devices)
-        return {key: size - room.get(key, 0) for key, size in self.by_device.items() if size > room.get(key, 0)}
+        return {key: room.get(key, 0) - size for key, size in self.by_device.items()}
+
+    def _in_hold(self) -> dict[str, int]:
+        return folded(holds.lendable(self._lease), self._seen) if self._lease else {}
+
+    def short(self, devices: list[Device]) -> dict[str, int]:
+        return {key: -size for key, size in self.spare(devices).items() if size < 0}
 
     def met(self, devices: list[Device]) -> bool:
         return bool(self.by_device) and not self.short(devices)
@@ -45,18 +70,25 @@ def _bytes_on(device: Device, size: Size) -> int:
     return size.of(device.total_bytes)
 
 
-def _held_by_jobs(lease: Lease, seen: Snapshot) -> dict[str, int]:
+def _work_of(lease: Lease, seen: Snapshot) -> tuple[list[Holder], list[Holder]]:
+    """The holders that are its jobs', and those that are its hold's."""
     marks = {lease.id, *(step["id"] for step in lease.jobs)}
-    has_containers = any(step["engine"] for step in lease.jobs)
-    held: dict[str, int] = {}
-    for holder in seen.holders:
+    has_containers = bool(lease.hold and lease.hold["engines"]) or any(step["engine"] for step in lease.jobs)
+    jobs, hold = [], []
+    for holder in (holder for holder in seen.holders if holder.identity):
         mark = marker_of(holder.pid)
         if mark is None and has_containers:
             mark = _label_of(holder)
         if mark in marks:
-            for device_id, size in holder.memory.items():
-                held[device_id] = held.get(device_id, 0) + (size or 0)
-    return held
+            jobs.append(holder)
+        elif lease.hold and mark == lease.hold["id"]:
+            hold.append(holder)
+    return jobs, hold
+
+
+def _may_hold(holders: list[Holder], device: Device, seen: Snapshot) -> bool:
+    """Unlike a server, our own work is believed if the driver gives any size for it."""
+    return not seen.held(holders, device) and any(holder in holders for holder in seen.may_hold(device))
 
 
 def _label_of(holder: Holder) -> str | None:

@@ -27,6 +27,7 @@ class Facts(NamedTuple):
     unloaded_earlier: Collection[str] = ()  # the keys of the targets that an earlier call or another lease unloaded
     done: Mapping[str, Done] = {}  # by key
     attainable: bool = True  # the need is no more than the devices have
+    hidden: Mapping[str, int] = {}  # by device, the most that those who `may_hold` can have between them
 
 
 class Verdict(NamedTuple):
@@ -55,27 +56,63 @@ def plan(facts: Facts, settings: Settings) -> Plan:
     optional: list[cheapest.Offer] = []
     for key, way in ways.items():
         offer = _offer(by_key[key], way, facts.device_ids)
-        if takes_all and not verdicts[key].emptied:
+        if (takes_all and not verdicts[key].emptied) or by_key[key].blocks:
             certain.append(offer)
         else:
             optional.append(offer)
     lacking = {key: size - sum(offer.frees[key] for offer in certain) for key, size in facts.short.items()}
     more = cheapest.choose(optional, lacking)
+    if more is None:
+        more = _with_a_trial(certain, optional, lacking, facts)
     if more is None:  # then, one at a time, those whose memory shows only once they are stopped
         more = [offer for offer in optional if by_key[offer.name].blind][:1]
         if not facts.attainable or not any(by_key[offer.name].blind for offer in (*certain, *more)):
             return Plan(verdicts, None)
     moves = [Move(by_key[offer.name], ways[offer.name]) for offer in cheapest.in_order([*certain, *more])]
+    # Trials come first: they may make the rest needless or futile, and nothing else drains while they are measured.
+    moves.sort(key=lambda move: (not move.target.may_hold, _is_long_shot(move.target, facts)))
     return Plan(verdicts, _with_dependants(moves, facts))
 
 
+def _with_a_trial(
+    certain: list[cheapest.Offer], optional: list[cheapest.Offer], lacking: Mapping[str, int], facts: Facts
+) -> list[cheapest.Offer] | None:
+    """What is needed even if all the hidden memory comes free, and one of those that may hold it."""
+    by_key = {target.key: target for target in facts.targets}
+    short = {key for key, size in lacking.items() if size > 0 and facts.hidden.get(key)}
+    suspects = [offer for offer in (*certain, *optional) if by_key[offer.name].may_hold & short]
+    hoped = {key: facts.hidden[key] for offer in suspects for key in by_key[offer.name].may_hold & short}
+    more = cheapest.choose(optional, {key: size - hoped.get(key, 0) for key, size in lacking.items()})
+    if more is None or any(offer in (*certain, *more) for offer in suspects):
+        return more
+    guesses = [offer._replace(frees=by_key[offer.name].likely or offer.frees) for offer in optional]
+    promising = [offer.name for offer in cheapest.choose(guesses, lacking) or ()]
+
+    def order(offer: cheapest.Offer) -> tuple[bool, bool, int, int, str]:
+        target = by_key[offer.name]
+        return (
+            _is_long_shot(target, facts),
+            offer.name not in promising,
+            offer.rank,
+            -sum(target.likely.values()),
+            offer.name,
+        )
+
+    return [min(suspects, key=order), *more]
+
+
+def _is_long_shot(target: Target, facts: Facts) -> bool:
+    return bool(target.may_hold) and (target.empty or not target.likely or target.key in facts.done)
+
+
 def in_the_way(target: Target, settings: Settings, device_ids: list[str]) -> bool:
-    if target.bytes_on(device_ids) or target.blind:
+    if target.bytes_on(device_ids) or target.blind or target.may_hold or target.blocks:
         return True
     holds_nothing_seen = not target.memory
     if target.named and not settings.need and holds_nothing_seen and (target.memory_unknown or not target.recognised):
         return bool(target.servers) or settings.exclusive
-    return settings.exclusive and (target.memory_unknown or (holds_nothing_seen and target.could_use))
+    could_use = target.could_use or target.attached
+    return settings.exclusive and (target.memory_unknown or (holds_nothing_seen and could_use))
 
 
 def preferred(target: Target, method: str) -> Way | None:
@@ -112,6 +149,8 @@ def _judge(target: Target, facts: Facts, settings: Settings) -> Verdict:
     if target.answers is None or not in_the_way(target, settings, facts.device_ids):
         return Verdict()
     way = preferred(target, settings.method)
+    if target.may_hold and target.empty and not (settings.exclusive or target.blocks or target.memory):
+        return _after_unload(target, settings, None)
     if way == "unload" and not _worth_unloading(target, settings, target.key in facts.unloaded_earlier):
         return _after_unload(target, settings, None)
     return Verdict(way, None if way else _obstacle(target, settings.method))
@@ -129,7 +168,7 @@ def _after_unload(target: Target, settings: Settings, problem: str | None) -> Ve
     way = preferred(target, settings.method)
     if problem:
         return Verdict(way, target.no_unload if way else _obstacle(target, settings.method))
-    return Verdict(way if settings.need else None, "it has no model loaded", emptied=True)
+    return Verdict(way if settings.need or target.blocks else None, "it has no model loaded", emptied=True)
 
 
 def _obstacle(target: Target, method: str) -> str:

@@ -13,6 +13,7 @@ from ..._record.views import restored_line
 from ..._system.errors import Failure
 from ..._system.quantities import show_size
 from ..call import Call
+from . import measure
 from .arguments import Settings
 
 
@@ -66,7 +67,7 @@ def _predict(call: Call, account: Account, pauses: list[PauseStep]) -> None:
 
 def _require_room(lease: Lease, steps: list[PauseStep]) -> None:
     """A server that starts beside our job or hold would fail, or quietly load less."""
-    for device in read_devices(lease.devices):
+    for device in measure.now(read_devices(lease.devices)):
         owed = sum(step["held_bytes"].get(device.id, 0) for step in steps)
         if device.free_bytes is not None and owed > device.free_bytes:
             room = f"The servers need {show_size(owed)} on {device.label}, and {show_size(device.free_bytes)} is free"

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ..._record.step_types import PauseStep
 from . import cheapest
@@ -19,10 +19,12 @@ def needed(
     device_ids: list[str],
     spare: Mapping[str, int] | None,
     exclusive: bool,
+    fold: Callable[[Mapping[str, int]], dict[str, int]] = dict,
 ) -> list[PauseStep]:
     """Copies of those of the other leases' pauses, which are given by lease name, that must last as long as we do.
 
     `spare` is what is free beyond our need. With None, nothing that was on our devices may return.
+    `fold` gives our devices what was on those that share their memory.
     """
     running = {target.key: target for target in targets}
     known = {step["key"] for step in ours}
@@ -32,11 +34,13 @@ def needed(
             target = running.get(step["target"])
             if step["key"] in known or (target and step["kind"] != "models"):
                 continue
+            step = _copy(step, name, exclusive)
+            step["held_bytes"] = fold(step["held_bytes"])
             idle = exclusive and not any(step["held_bytes"].values())
             # If we stop a server that they unloaded, its models are ours to load again.
             may_stop = spare is None and target is not None and target.bytes_on(device_ids) > 0
             if _was_on(step, device_ids) or idle or may_stop:
-                found.setdefault(step["key"], _copy(step, name, exclusive))
+                found.setdefault(step["key"], step)
     if spare is None:
         return list(found.values())
     offers = [cheapest.Offer(key, 0, False, step["held_bytes"]) for key, step in found.items()]

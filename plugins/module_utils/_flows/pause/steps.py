@@ -56,7 +56,7 @@ class Steps:
     def unload(self, target: Target, number: int, memo: ServerMemo) -> ModelsStep:
         """For one of the target's servers. The first one's step stands for all of the target's memory."""
         server, (host, port) = target.servers[number], memo["place"]
-        memory = target.memory if number == 0 else {}
+        memory = target.held if number == 0 else {}
         step: ModelsStep = {
             "kind": "models",
             **self._fields(target, [memo]),  # type: ignore[typeddict-item]  # mypy misses the optional returned_at
@@ -84,7 +84,7 @@ class Steps:
             "state": "stopping",
             "names": sorted(target.names),
             "view": {**target.view(self.device_ids), "busy": target.busy},
-            "held_bytes": dict(target.memory),
+            "held_bytes": target.held,
             "paused_at": clock.now(),
             "paused_time": time.time(),
             "servers": copy.deepcopy(memos),

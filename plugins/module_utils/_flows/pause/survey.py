@@ -52,7 +52,7 @@ def find(settings: Settings, seen: Snapshot, paused_names: list[list[str]], warn
         named.complete(group, tree)
         if settings.restricted:
             protecting.keep_to_servers(group, settings.servers)
-    targets = [_target(group, owners, settings, seen.devices) for group in owners.groups.values()]
+    targets = [_target(group, owners, settings, [*seen.devices, *seen.siblings]) for group in owners.groups.values()]
     for entry in scripted:
         targets = _with_commands(targets, entry, settings, entry in unseen)
     return measure_all(targets, seen)

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ..._probe.model import Owner
+from ..._probe.model import CPU, Owner
 from ..._record.step_types import CommandStop, ContainerRef, LauncherMemo, ProcessStop, ServerView, UnitStop
 from ..._servers.api import Api
 from ..._servers.model import ServerMemo
@@ -60,6 +60,12 @@ class Target(NamedTuple):
     could_use: bool = False  # and that could be on the chosen devices
     memory: Mapping[str, int] = {}  # by device, chosen or not
     memory_unknown: bool = False  # it uses a chosen device, but nobody says how much of it
+    twice: int = 0  # of `memory`, what is both a unified device's and that of `cpu`
+    opened: frozenset[str] = frozenset()  # the devices that it has open, chosen or not
+    attached: bool = False  # it has a chosen one open, and can use it
+    may_hold: frozenset[str] = frozenset()  # the chosen devices whose hidden memory can be its own
+    likely: Mapping[str, int] = {}  # a guess at that, which only says whom to try first
+    blocks: bool = False  # it has, or may have, the one context that a chosen device admits
 
     # The rest is known once it has been examined.
     answers: tuple[Answer, ...] | None = None  # one for each server
@@ -73,13 +79,18 @@ class Target(NamedTuple):
         return sum(self.memory.get(device_id, 0) for device_id in device_ids)
 
     @property
+    def held(self) -> dict[str, int]:
+        """`memory`, for adding up."""
+        return {key: size - (self.twice if key == CPU else 0) for key, size in self.memory.items()}
+
+    @property
     def recognised(self) -> list[Server]:
         return [server for server in self.servers if server.kind]
 
     @property
     def blind(self) -> bool:
         """Only its own commands can free it, and only measuring afterwards tells how much that frees."""
-        return self.kind == "command" and not self.memory and not self.recognised
+        return self.kind == "command" and not (self.memory or self.recognised or self.may_hold)
 
     @property
     def busy(self) -> bool:
@@ -89,6 +100,11 @@ class Target(NamedTuple):
     def loaded(self) -> bool:
         return any(answer.memo["models"] for answer in self.answers or ())
 
+    @property
+    def empty(self) -> bool:
+        """It says that it has no model loaded."""
+        return bool(self.answers) and all(answer.memo["models"] == [] for answer in self.answers or ())
+
     def view(self, device_ids: list[str]) -> ServerView:
         first = self.servers[0] if self.servers else None
         return {
@@ -96,5 +112,5 @@ class Target(NamedTuple):
             "server": first.kind if first else None,
             "pid": first.pid if first else None,
             "user": self.user,
-            "held_bytes": None if self.memory_unknown else self.bytes_on(device_ids),
+            "held_bytes": None if self.memory_unknown else self.bytes_on(device_ids) - self.twice,
         }

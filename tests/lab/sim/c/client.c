@@ -13,7 +13,8 @@
 
 enum { REPLY_SIZE = 1 << 18 };
 static const char *const VARIABLES[] = {"CUDA_DEVICE_ORDER",    "CUDA_VISIBLE_DEVICES",      "HIP_VISIBLE_DEVICES",
-                                        "ROCR_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES", NULL};
+                                        "ROCR_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES", "ZE_AFFINITY_MASK",
+                                        NULL};
 
 __thread char *sim_text;
 __thread int sim_fd;

@@ -57,7 +57,10 @@ class Ledger:
         return [block for block in self.blocks if block.device is device]
 
     def used(self, device):
-        return device.idle + sum(block.size - block.ram for block in self.on(device))
+        """MIG compute instances of one `pool` share their memory."""
+        pool = getattr(device, "pool", device.id)
+        there = (block for block in self.blocks if getattr(block.device, "pool", block.device.id) == pool)
+        return device.idle + sum(block.size - block.ram for block in there)
 
     def available(self):
         """The system's MemAvailable, on a machine whose system memory is simulated."""
