@@ -7,6 +7,7 @@ import os
 import time
 from typing import cast
 
+from .._probe import devices
 from .._record import daemons, launcher, recordings, work
 from .._record.documents import unwritable
 from .._record.lease import Lease
@@ -92,7 +93,8 @@ def first_sample(lease: Lease, step: RecorderStep) -> None:
         has_run |= running
         return bool(status.get("sampled") or status.get("error") or (has_run and not running))
 
-    clock.wait_for(settled, daemons.START_TIMEOUT, slowest=0.02)
+    # It starts the driver twice before its first sample.
+    clock.wait_for(settled, max(daemons.START_TIMEOUT, 2 * devices.patience()), slowest=0.02)
     status = recordings.status(lease.folder, step["id"])
     if not status.get("sampled"):
         problem = status.get("error") or "no sample arrived. The driver may hang: try gpu_info."
