@@ -104,6 +104,9 @@ class _Pausing:
 
     def run(self) -> None:
         call, first = self.call, self._plan()
+        if first.moves is None:  # pages that lingered before are counted on only where nothing else will do
+            self.need.doubted.clear()
+            first = self._plan()
         for key, verdict in first.verdicts.items():
             if verdict != Verdict():
                 call.warnings += report.problems(self.targets[key], verdict)
@@ -162,6 +165,8 @@ class _Pausing:
             while moves:
                 self._make(actor, moves[0])
                 moves = self._plan_again(expected=moves[1:])
+            if any(device.keeps_freed for device in self.devices):
+                self._look_again()
             self._await_contexts()
             self._put_back_futile(lease, actor.taken)
         except Exception as error:
@@ -220,9 +225,10 @@ class _Pausing:
 
     def _was_mistaken_for_another(self, target: Target) -> bool:
         """After its stop: the driver still lists the memory, so that was a host's pid which it had by chance."""
+        is_foreign = self.seen.contained or any(holder.identity is None for holder in self.seen.holders)
         self._look_again()
         listed_still = sum(holder.bytes_on(self.ids) for holder in self.seen.holders if not holder.identity)
-        return self.seen.contained and listed_still >= target.bytes_on(self.ids) / 2 > 0
+        return is_foreign and listed_still >= target.bytes_on(self.ids) / 2 > 0
 
     def _stop(self, actor: Actor, move: Move) -> None:
         step, before = actor.stop(move), self.devices
@@ -385,7 +391,7 @@ class _Pausing:
                 call.summary.append(f"Left {holder.describe(self.ids)}: {report.unknown_server(item_for_it)}.")
         if line := report.room_line(self.devices, room, self.need.by_device, predicted, unsure):
             call.summary.append(line)
-        call.summary += report.room_notes(self.seen, self.need.job_is_hidden if self.settings.need else [])
+        call.summary += report.room_notes(self.seen, self.need)
         for target in left:
             if target.servers and target.could_use and target.excluded != OWN_WORK:
                 self._watch(target)

@@ -27,6 +27,11 @@ class Need:
         self._in_jobs = {device.id: seen.held(jobs, device) for device in devices} if size else {}
         self._hold_is_hidden = [device.id for device in devices if _may_hold(hold, device, seen)]
         self.job_is_hidden = [device for device in devices if _may_hold(jobs, device, seen)]
+        # Pages that linger are surely to be had only if a pause of ours let go of them.
+        paused = [step["held_bytes"] for step in lease.pauses] if lease else []
+        self.doubted = {
+            one.id: max(0, seen.lingering(one) - sum(held.get(one.id, 0) for held in paused)) for one in devices
+        }
         short = self.short(obtainable(seen))
         for device in self.job_is_hidden if size else ():
             self._in_jobs[device.id] += min(seen.hidden(device), short.get(device.id, 0))
@@ -34,7 +39,10 @@ class Need:
     def room(self, devices: list[Device]) -> dict[str, int]:
         in_hold = self._in_hold()
         return {
-            device.id: device.free_bytes + self._in_jobs.get(device.id, 0) + in_hold.get(device.id, 0)
+            device.id: device.free_bytes
+            - self.doubted.get(device.id, 0)
+            + self._in_jobs.get(device.id, 0)
+            + in_hold.get(device.id, 0)
             for device in one_per_pool(devices)
             if device.free_bytes is not None
         }

@@ -12,6 +12,7 @@ from ..._system.errors import Failure
 from ..._system.quantities import GIB, show_size
 from ..._system.text import listed
 from . import hints
+from .need import Need
 from .plan import Move, Verdict
 from .target import Target
 
@@ -133,13 +134,15 @@ def room_line(
     return f"{'Would be free' if predicted else 'Free'}: {listed(parts)}." if parts else ""
 
 
-def room_notes(seen: Snapshot, job_is_hidden: list[Device]) -> list[str]:
+def room_notes(seen: Snapshot, need: Need) -> list[str]:
     """What that line counts, though the driver does not call it free."""
     lines = [
-        f"The driver does not say what the job has on {one.label}; it is taken to be enough." for one in job_is_hidden
+        f"The driver does not say what the job has on {one.label}; it is taken to be enough."
+        for one in need.job_is_hidden
+        if need.by_device
     ]
     for device in seen.devices:
-        if (kept := seen.lingering(device)) > device.slack:
+        if (kept := seen.lingering(device) - need.doubted.get(device.id, 0)) > device.slack:
             lines.append(f"Of that, {device.label} shows {show_size(kept)} as used until a process asks for it.")
     return lines
 
