@@ -8,7 +8,7 @@ import re
 import shlex
 from typing import Any
 
-from ..._probe.access import container_flags, variables
+from ..._probe.access import container_flags, numbering, variables
 from ..._probe.model import Device
 from ..._record.marker import MARKER
 from ..._system import commands, engines, files, images, processes
@@ -100,6 +100,7 @@ class Container:
 
     def _check_flags(self, devices: list[Device]) -> None:
         flags = self._flags(devices)
+        self.call.warnings += self._shown(devices)[1]
         if self.shm_size and (ipc := self.call.params["ipc"] or "private") not in _OWN_SHARED_MEMORY:
             if self.engine == "podman":
                 raise bad_argument("shm_size", f"podman refuses it with ipc: {ipc}. Drop one of them.")
@@ -142,12 +143,18 @@ class Container:
         flags += ["--privileged"] if params["privileged"] else []
         flags += [f"--workdir={self.job.chdir}"] if self.job.chdir else []
         flags += [f"--volume={volume}" for volume in self.volumes]
-        # A privileged container has every node, so only the runtime's variable keeps it to its devices.
-        visible = variables.showing(devices) if params["privileged"] else {}
-        plain = {"PYTHONUNBUFFERED": "1", **visible, **self.job.env}
+        plain = {"PYTHONUNBUFFERED": "1", **self._shown(devices)[0]}
         flags += [f"--env={name}={value}" for name, value in plain.items()]
         flags += [f"--env={name}" for name in self.job.secret_env]  # the value comes from the client's environment
         return flags + self.extra_args
+
+    def _shown(self, devices: list[Device]) -> tuple[dict[str, str], list[str]]:
+        # A privileged container has every node, and on WSL one node is every card. Only variables keep it to its own.
+        if self.call.params["privileged"] or any("/dev/dxg" in device.shared_nodes for device in devices):
+            ours = variables.showing(devices, variables.present_vendors(), numbering.numbers(devices, privileged=True))
+        else:
+            ours = variables.CUDA_ORDER if any(device.vendor == "nvidia" for device in devices) else {}
+        return variables.beside(ours, self.job.env)
 
     def launch(self, job_id: str, devices: list[Device]) -> Launch:
         # The runner keeps the log, bounded and without secrets, so the engine keeps none.

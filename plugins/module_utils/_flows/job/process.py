@@ -8,7 +8,7 @@ import re
 import shlex
 from typing import Any
 
-from ..._probe.access import variables
+from ..._probe.access import numbering, variables
 from ..._probe.model import Device
 from ..._record.marker import MARKER
 from ..._system import commands, files
@@ -60,6 +60,11 @@ class Process:
             risk = "Its container can outlive the job and keep the servers down, and is not held to the devices."
             advice = "Use train_image, or gpu_container, to run it under the lease."
             self.call.warnings.append(f"The command runs {found[1]}. {risk} {advice}")
+        self.call.warnings += self._shown(devices)[1]
+
+    def _shown(self, devices: list[Device]) -> tuple[dict[str, str], list[str]]:
+        ours = variables.showing(devices, variables.present_vendors(), numbering.numbers(devices))
+        return variables.beside(ours, self.env)
 
     def _texts(self) -> list[str]:
         """The command, and the shell script that it runs."""
@@ -71,8 +76,7 @@ class Process:
         return texts
 
     def launch(self, job_id: str, devices: list[Device]) -> Launch:
-        visible = variables.showing(devices, hiding=variables.present_vendors())
-        return Launch(self.job.command, {**self.env, **visible, MARKER: job_id}, self.chdir)
+        return Launch(self.job.command, {**self._shown(devices)[0], MARKER: job_id}, self.chdir)
 
     def describe(self) -> str:
         return printable(shlex.join(self.job.command), 200)
