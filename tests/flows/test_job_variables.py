@@ -21,10 +21,11 @@ def test_a_card_goes_by_nvidia_smis_index_and_only_a_mig_instance_by_uuid(host):
 
 @pytest.mark.profile('[{"profile":"nvidia-2","count":3},{"profile":"amd-2","count":3}]')
 def test_numbers_count_only_the_cards_that_a_pod_was_given(host):
-    host.run("rm /dev/nvidia2 /dev/dri/renderD130")  # the first that CUDA lists, and the first that ROCm does
+    for node in ("/dev/nvidia2", "/dev/dri/renderD130"):  # the first that CUDA lists, and the first that ROCm does
+        host.run(f"umount --lazy {node}; rm {node}")
     devices = host.ledger()["devices"]
     env = shown(host, [devices[2]["id"], devices[3]["id"]])
-    assert (env["CUDA_VISIBLE_DEVICES"], env["ROCR_VISIBLE_DEVICES"], env["sees"]) == ("1", "1", "2 3")
+    assert (env["CUDA_VISIBLE_DEVICES"], env["ROCR_VISIBLE_DEVICES"], env["sees"]) == ("1", "1", "3 2")
 
 
 @pytest.mark.profile("amd-2")
@@ -38,7 +39,7 @@ def test_a_users_variable_may_choose_among_the_leased_devices_and_no_others(host
     env = shown(host, "2,3", env={"HIP_VISIBLE_DEVICES": "1"})
     assert env["sees"] == "3" and "HIP_VISIBLE_DEVICES" not in str(env["warnings"])
     env = shown(host, "0,3", env={"HIP_VISIBLE_DEVICES": "1", "CUDA_DEVICE_ORDER": "FASTEST_FIRST"})
-    assert env["sees"] == "0 3"
+    assert env["sees"] == "3 0"
     assert "HIP_VISIBLE_DEVICES" in str(env["warnings"]) and "CUDA_DEVICE_ORDER" in str(env["warnings"])
 
 

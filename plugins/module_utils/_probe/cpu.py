@@ -4,14 +4,19 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .._system import processes
 from .._system.files import read_text
 from .._system.quantities import KIB, MIB
+from . import apu
 from .model import CPU, Device, Use
 
 TRIVIAL_BYTES = 8 * MIB
+MEMINFO = "/proc/meminfo"
+_ROW = re.compile(r"^(\w+):[ \t]*([0-9]{1,19})[ \t]*kB", re.MULTILINE)
 
 
 class SystemMemory(NamedTuple):
@@ -19,26 +24,28 @@ class SystemMemory(NamedTuple):
     available: int | None
     gpu_pool: int  # pages that GPUs have freed and the kernel keeps for them; not part of `available`
 
+    @property
+    def free(self) -> int | None:
+        return None if self.available is None else self.available + self.gpu_pool
 
-def parse_meminfo(text: str) -> SystemMemory:
-    sizes = {}
-    for line in text.split("\n"):
-        if line.startswith(("Mem", "GPU")):
-            name, _colon, rest = line.partition(":")
-            amount = rest.strip().removesuffix("kB").strip()
-            if amount.isdecimal() and len(amount) < 20:
-                sizes[name] = int(amount) * KIB
-    return SystemMemory(sizes.get("MemTotal"), sizes.get("MemAvailable"), sizes.get("GPUReclaim", 0))
+
+def parse_meminfo(text: str, estimate: Callable[[dict[str, int]], int] = lambda _sizes: 0) -> SystemMemory:
+    """Linux 7.1 states the GPUs' pool. Without that, or with a figure that cannot be true, `estimate` gives it."""
+    sizes = {name: int(amount) * KIB for name, amount in _ROW.findall(text)}
+    total, available, pool = (sizes.get(name) for name in ("MemTotal", "MemAvailable", "GPUReclaim"))
+    if pool is None or pool + (available or 0) > (total or 0):
+        pool = estimate(sizes)
+    return SystemMemory(total, available, pool)
 
 
 def memory() -> SystemMemory:
-    return parse_meminfo(read_text("/proc/meminfo") or "")
+    return parse_meminfo(read_text(MEMINFO) or "", apu.freed_pages)
 
 
 def device() -> Device:
-    total, available, _gpu_pool = memory()
-    used = None if total is None or available is None else total - available
-    return Device(CPU, None, CPU, "system memory", True, total, used, available)
+    system = memory()
+    used = None if system.total is None or system.free is None else system.total - system.free
+    return Device(CPU, None, CPU, "system memory", True, system.total, used, system.free)
 
 
 def uses() -> list[Use]:

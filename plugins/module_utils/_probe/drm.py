@@ -6,12 +6,13 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from .._system.files import list_folder, read_text
+from .._system.files import list_folder, read_int, read_text
 from .._system.quantities import GIB, KIB, MIB
 from .._system.text import fields
 
 CLASS = "/sys/class/drm"
 MAJOR = 226
+IMPOSSIBLE = 1 << 50  # bytes; what a count shows once it has run below zero is far above this
 _UNITS = {None: 1, "KiB": KIB, "kB": KIB, "MiB": MIB, "GiB": GIB}
 
 
@@ -46,15 +47,36 @@ def cards(*drivers: str) -> list[Card]:
     return sorted(found)
 
 
+def is_awake(card: Card) -> bool:
+    return read_text(f"{card.folder}/power/runtime_status") != "suspended"
+
+
+def size(card: Card, name: str) -> int | None:
+    return possible(read_int(f"{card.folder}/{name}"))
+
+
+def possible(count: int | None) -> int | None:
+    return count if count is not None and 0 <= count < IMPOSSIBLE else None
+
+
+def evicted_bytes(fdinfo: str) -> int:
+    """What amdgpu has moved to system memory, as it does when a card goes to sleep. It returns with the next use."""
+    found = re.search(r"amd-evicted-vram:\s*([0-9]{1,20}) KiB", fdinfo)
+    return possible(int(found[1]) * KIB) or 0 if found else 0
+
+
 def parse_fdinfo(text: str) -> Client:
     facts = {key.strip(): value.strip() for key, value in fields(text, ":").items()}
     regions: dict[str, int] = {}
     for prefix in ("drm-memory-", "drm-resident-"):  # the newer key replaces its alias
         for key, value in facts.items():
-            if key.startswith(prefix) and (size := re.fullmatch(r"([0-9]{1,20})\s*(KiB|kB|MiB|GiB)?", value)):
-                regions[key[len(prefix) :]] = int(size[1]) * _UNITS[size[2]]
+            if key.startswith(prefix) and (found := re.fullmatch(r"([0-9]{1,20})\s*(KiB|kB|MiB|GiB)?", value)):
+                regions[key[len(prefix) :]] = int(found[1]) * _UNITS[found[2]]
 
-    def total(*names: str) -> int | None:
-        return sum(size for region, size in regions.items() if region.startswith(names)) if regions else None
+    def total(names: tuple[str, ...], more: int) -> int | None:
+        resident = sum(count for region, count in regions.items() if region.startswith(names))
+        return possible(max(0, resident + more)) if regions else None
 
-    return Client(facts.get("drm-pdev"), facts.get("drm-client-id"), total("vram", "local"), total("gtt", "system"))
+    evicted = evicted_bytes(text)
+    sizes = total(("vram", "local"), evicted), total(("gtt", "system"), -evicted)
+    return Client(facts.get("drm-pdev"), facts.get("drm-client-id"), *sizes)

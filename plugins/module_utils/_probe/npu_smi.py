@@ -12,7 +12,7 @@ from .._system.commands import clean_environment, run
 from .._system.errors import Failure
 from .._system.files import list_folder
 from .._system.quantities import MIB
-from .._system.text import last_words
+from .._system.text import last_words, printable
 from . import pci
 from .model import DRIVER_TIMEOUT, Device, Reading, Use
 
@@ -33,6 +33,7 @@ class Chip(NamedTuple):
     utilization: float | None
     watts: float | None
     celsius: float | None
+    health: str | None  # None if it is OK, or not stated
 
 
 class Tables(NamedTuple):
@@ -84,6 +85,7 @@ def _chip(first: list[str], second: list[str]) -> Chip:
         _figure((*second[-1].split(), "")[0]),
         _figure(watts),
         _figure(celsius),
+        None if first[-2].upper() in ("OK", "NA", "-", "") else printable(first[-2], 40),
     )
 
 
@@ -128,6 +130,7 @@ def describe(tables: Tables, node_numbers: Sequence[int]) -> Reading:
             utilization_percent=chip.utilization,
             power_watts=chip.watts,
             temperature_celsius=chip.celsius,
+            health=chip.health,
         )
     uses = [Use(pid, devices[n, c].id, size) for n, c, pid, size in tables.processes or [] if (n, c) in devices]
     gaps = ["npu-smi does not list processes on this model."] if tables.processes is None else []
@@ -139,6 +142,8 @@ def _idle(chip: Chip) -> int:
     total = chip.total_bytes or 0
     if "310B" in chip.name:
         return total // 4
+    if "950" in chip.name:
+        return 5376 * MIB
     if "310" in chip.name:
         return 1792 * MIB
     if re.search("910(Pro|Premium)?[AB]$", chip.name):  # the first generation, which keeps nothing in HBM

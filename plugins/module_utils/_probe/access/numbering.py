@@ -33,9 +33,8 @@ def _cuda(devices: list[Device], privileged: bool) -> dict[str, str]:
 
 
 def _rocr(devices: list[Device], privileged: bool) -> dict[str, str]:
-    """KFD's order. ROCr passes over a GPU whose node it was not given."""
-    given = [node.render_node for node in amd.topology() if os.path.exists(node.render_node)] if devices else []
-    found = {device.id: str(given.index(node)) for device in devices for node in device.nodes if node in given}
+    given = {node.render_node: node.number for node in amd.topology() if node.number} if devices else {}
+    found = {device.id: given[node] for device in devices for node in device.nodes if node in given}
     return {} if privileged and len(found) < len(devices) else found
 
 

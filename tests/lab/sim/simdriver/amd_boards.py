@@ -3,7 +3,7 @@
 
 from .sizes import GIB, MIB, parse_size
 
-APU = {"vendor": "amd", "count": 1, "carve_out": "512M", "model": "halo"}
+APU = {"vendor": "amd", "count": 1, "carve_out": "512M", "model": "halo", "linux": "6.17", "pages_limit": None}
 PROFILES = {
     "strix-halo": {**APU, "gtt": "124G", "ram": "125G"},
     "strix-halo-96": {**APU, "carve_out": "96G", "gtt": "15872M", "ram": "31G"},
@@ -27,9 +27,7 @@ def devices(machine, spec, card, bus):
         if partitions > 1:
             fields.update(MODELS["instinct"], bus=f"0000:{bus:02x}:00.{partition}")
         if "carve_out" in spec:
-            vram, gtt = parse_size(spec["carve_out"]), parse_size(spec["gtt"])
-            # Recent kernels give compute whichever pool is larger.
-            fields.update(carve_out=vram, gtt=gtt, total=max(vram, gtt), unified=vram < gtt)
+            fields.update(_apu(spec))
         yield {
             "carve_out": None,
             **fields,
@@ -39,3 +37,12 @@ def devices(machine, spec, card, bus):
             "gpu_id": 20000 + 1237 * machine.drm,
             "unique_id": 0 if "carve_out" in spec else 0x9A3C5E7F10B2D400 + card,
         }
+
+
+def _apu(spec):
+    """As amdgpu_ttm_init and amdgpu_amdkfd_get_local_mem_info decide. `gtt` is what amdgpu.gttsize sets."""
+    vram, gtt = parse_size(spec["carve_out"]), parse_size(spec["gtt"])
+    linux = tuple(map(int, spec["linux"].split(".")))
+    in_gtt = linux >= (6, 10) and (linux < (6, 15) or vram < gtt)
+    total = parse_size(spec["pages_limit"] or gtt) if in_gtt else vram
+    return {"carve_out": vram, "gtt": gtt, "total": total, "unified": in_gtt, "linux": linux}

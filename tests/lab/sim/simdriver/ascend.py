@@ -16,6 +16,8 @@ def smi(ledger, chips, args):
     """npu-smi's exit status and output."""
     if not chips:
         return OCCUPIED
+    if args == ["info"] and chips[0].name.startswith("Ascend950"):
+        return 0, "\n".join([*_tables_950(ledger, chips), ""])
     if args == ["info"]:
         return 0, "\n".join([*_chips(ledger, chips), *_processes(ledger, chips), ""])
     if args == ["info", "-m"]:
@@ -38,7 +40,7 @@ def _chips(ledger, chips):
     for chip in chips:
         yield EDGE if chip.chip else THICK
         watts = "-" if chip.chip else f"{ledger.watts(chip):.1f}"
-        yield _row(f"{chip.card:<6}{chip.name}", "OK", f"{watts:<12}{ledger.celsius(chip):<18}0    / 0")
+        yield _row(f"{chip.card:<6}{chip.name}", chip.health, f"{watts:<12}{ledger.celsius(chip):<18}0    / 0")
         figures = f"{ledger.util(chip):<12}0    / 0          {ledger.used(chip) // MIB:<5}/ {chip.total // MIB}"
         yield _row(f"{chip.chip:<6}{chip.physical if _paired(chips) else ''}", chip.bus.upper(), figures)
     yield THICK
@@ -56,6 +58,26 @@ def _processes(ledger, chips):
         ]
         yield from rows or [_row(f"No running processes found in NPU {card}", widths=[96])]
         yield THICK
+
+
+def _tables_950(ledger, chips):
+    """As npu-smi 25.7 prints them: the name has a column of its own, and nothing has a chip number."""
+    top, bottom = (8, 18, 15, 52), (16, 15, 36, 26)
+    yield from (EDGE, _row("npu-smi 25.7.rc1                 Version: 25.7.rc1", widths=[96]), EDGE)
+    yield _row("NPU ID", "Name", "Health", "Power(W)    Temp(C)           Hugepages-Usage(page)", widths=top)
+    yield _row("", "", "Bus-Id", "NPU Util(%) Memory-Usage(MB)  HBM-Usage(MB)", widths=top)
+    for chip in chips:
+        sensors = f"{ledger.watts(chip):<12.1f}{ledger.celsius(chip):<18}0     / 0"
+        figures = f"{ledger.util(chip):<12}0    / 0          {ledger.used(chip) // MIB:<6}/ {chip.total // MIB}"
+        yield from (EDGE, _row(chip.card, chip.name, chip.health, sensors, widths=top))
+        yield _row("", "", chip.bus.upper(), figures, widths=top)
+    yield from (EDGE, _row("NPU ID", "Process id", "Process name", "Process memory(MB)", widths=bottom), EDGE)
+    for chip in chips:
+        rows = [
+            _row(chip.card, pid, process_name(pid, gone=""), size // MIB, widths=bottom)
+            for (pid, _unused), size in ledger.listed(chip).items()
+        ]
+        yield from [*(rows or [_row(f"No running processes found in NPU {chip.card}", widths=[96])]), EDGE]
 
 
 def _mapping(chips):

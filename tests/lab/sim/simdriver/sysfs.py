@@ -32,7 +32,7 @@ class Sysfs:
 
     def __init__(self, ledger, meminfo):
         self._ledger, self._written, self._pids = ledger, {}, set()
-        self._amd = ledger.machine.of("amd")
+        self._amd, self._most_gtt = ledger.machine.of("amd"), 0
         self._meminfo = os.open(meminfo, os.O_WRONLY | os.O_CREAT, 0o444) if ledger.machine.ram else None
         DEVICES.mkdir(exist_ok=True)
         for device in ledger.machine.of("intel"):
@@ -63,7 +63,22 @@ class Sysfs:
         self._written, self._pids = files, pids
         if self._meminfo is not None:
             # A bind mount pins the inode, so this file is overwritten in place, always at the same length.
-            os.pwrite(self._meminfo, _meminfo(self._ledger.machine.ram, self._ledger.available()).encode(), 0)
+            os.pwrite(self._meminfo, self._system_memory().encode(), 0)
+
+    def _system_memory(self):
+        """Freed GTT stays in TTM's pool, up to half of RAM, until someone needs it. MemAvailable leaves it out."""
+        ledger, total = self._ledger, self._ledger.machine.ram
+        unified = [device for device in ledger.machine.devices if device.unified]
+        gtt = sum(ledger.used(device) for device in unified if device.vendor == "amd")
+        pool = min(max(0, self._most_gtt - gtt), total // 2, ledger.available())
+        self._most_gtt, available = gtt + pool, ledger.available() - pool
+        anonymous = max(0, total - ledger.available() - sum(map(ledger.used, unified)))
+        rows = {"MemTotal": total, "MemFree": available - available // 4, "MemAvailable": available, "Buffers": 0}
+        rows.update(Cached=available // 4, SwapCached=0, Active=anonymous, Inactive=available // 4)
+        rows.update(SwapTotal=0, SwapFree=0, AnonPages=anonymous, Shmem=0, Slab=0, SReclaimable=0)
+        if any(device.carve_out and device.linux >= (7, 1) for device in self._amd):
+            rows.update(GPUActive=gtt, GPUReclaim=pool)
+        return "".join(f"{name + ':':<14}{size // 1024:>10} kB\n" for name, size in rows.items())
 
     def _figures(self, device):
         ledger = self._ledger
@@ -73,7 +88,7 @@ class Sysfs:
         figures = {
             "mem_info_vram_used": vram,
             "mem_info_vis_vram_used": vram,
-            "mem_info_gtt_used": used if device.unified else 14 * MIB,
+            "mem_info_gtt_used": used if device.unified else 0 if device.carve_out else 14 * MIB,
             "gpu_busy_percent": ledger.util(busiest),
             f"hwmon/hwmon{device.drm}/power1_average": int(ledger.watts(busiest) * 1e6),
             f"hwmon/hwmon{device.drm}/temp1_input": ledger.celsius(busiest) * 1000,
@@ -159,10 +174,3 @@ def _topology(devices):
             unique_id=device.unique_id,
             num_xcc=1,
         )
-
-
-def _meminfo(total, available):
-    rows = {"MemTotal": total, "MemFree": available * 3 // 4, "MemAvailable": available, "Buffers": 0}
-    rows.update(Cached=available // 4, SwapCached=0, Active=0, Inactive=0, SwapTotal=0, SwapFree=0)
-    rows.update(Shmem=0, Slab=0, SReclaimable=0)
-    return "".join(f"{name + ':':<14}{size // 1024:>10} kB\n" for name, size in rows.items())
