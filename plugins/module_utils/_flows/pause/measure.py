@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from ..._probe import memory_wait
 from ..._probe.access import variables
@@ -55,7 +55,8 @@ def now(devices: list[Device]) -> list[Device]:
     return until(devices, bool, 0)
 
 
-def measured(target: Target, seen: Snapshot) -> Target:
+def measured(target: Target, seen: Snapshot, hidden: Collection[str] = ()) -> Target:
+    """`hidden` are the ids of the devices where it may hold more than the driver says."""
     mine = [holder for holder in seen.holders if belongs(holder, target)]
     ids = [device.id for device in (*seen.devices, *seen.siblings)]
     memory: dict[str, int] = {}
@@ -70,7 +71,7 @@ def measured(target: Target, seen: Snapshot) -> Target:
     there = [device for device in devices if any(_is_attached(holder, device, seen) for holder in mine)]
     # Of another user's process, we cannot see what it has open.
     within_reach = devices if not mine and is_closed(target) else there
-    may_hold = frozenset(one.id for one in within_reach if seen.hidden(one) and not seen.explains(mine, one))
+    may_hold = frozenset(one.id for one in within_reach if one.id in hidden and not seen.explains(mine, one))
     unknown = may_hold or any(holder.memory.get(device_id, 0) is None for holder in mine for device_id in ids)
     alone = [device.id for device in contexts.single(seen)]
     return target._replace(
@@ -84,14 +85,14 @@ def measured(target: Target, seen: Snapshot) -> Target:
     )
 
 
-def measure_all(targets: list[Target], seen: Snapshot) -> list[Target]:
+def measure_all(targets: list[Target], seen: Snapshot, hidden: Collection[str]) -> list[Target]:
     """A snapshot leaves out a worker that is only on other devices. A lease on those must know what we freed there."""
     ids, holders = [device.id for device in seen.devices if device.id != CPU], {holder.pid for holder in seen.holders}
     unseen = {pid for target in targets for pid in target.pids - holders}
     uses = by_process(survey(ids, with_uses=True).reading.uses) if ids and any(map(may_compute, unseen)) else []
     found = []
     for target in targets:
-        target = measured(target, seen)
+        target = measured(target, seen, hidden)
         memory = dict(target.memory)
         for use in uses:
             if use.pid in target.pids and use.pid in unseen and use.used_bytes and use.device_id not in ids:

@@ -145,7 +145,10 @@ def _judge(target: Target, facts: Facts, settings: Settings) -> Verdict:
     if is_stopped(target, facts):
         return Verdict()
     if target.key in facts.done:
-        return _after_unload(target, settings, facts.done[target.key].problem)
+        problem = facts.done[target.key].problem
+        if problem and not in_the_way(target, settings, facts.device_ids):  # the memory turned out to be another's
+            return Verdict()
+        return _after_unload(target, settings, problem)
     if target.answers is None or not in_the_way(target, settings, facts.device_ids):
         return Verdict()
     way = preferred(target, settings.method)

@@ -123,7 +123,7 @@ def room_line(
     devices: list[Device], room: dict[str, int], need: dict[str, int], predicted: bool, unsure: Mapping[str, int]
 ) -> str:
     parts = [
-        show_size(room[device.id])
+        show_size(max(0, room[device.id]))
         + (f" to {show_size(room[device.id] + unsure[device.id])}" if device.id in unsure else "")
         + f" {'in' if device.index is None else 'on'} {device.label}"
         + "".join(f" and {one.label} together" for one in devices if one.pool == device.pool and one != device)

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection
 
 from ..._probe.access import variables
 from ..._probe.model import Device, Snapshot
@@ -22,7 +23,9 @@ from .target import OWN_WORK, Server, Target
 from .tree import Tree
 
 
-def find(settings: Settings, seen: Snapshot, paused_names: list[list[str]], warnings: list[str]) -> list[Target]:
+def find(
+    settings: Settings, seen: Snapshot, hidden: Collection[str], paused_names: list[list[str]], warnings: list[str]
+) -> list[Target]:
     """`paused_names` are those of what is paused already, which `servers` may name though it is not there."""
     tree, asked = Tree(), [entry for entry in settings.servers if entry.value != AUTO]
     scripted = [entry for entry in asked if entry.stop]
@@ -55,7 +58,7 @@ def find(settings: Settings, seen: Snapshot, paused_names: list[list[str]], warn
     targets = [_target(group, owners, settings, [*seen.devices, *seen.siblings]) for group in owners.groups.values()]
     for entry in scripted:
         targets = _with_commands(targets, entry, settings, entry in unseen)
-    return measure_all(targets, seen)
+    return measure_all(targets, seen, hidden)
 
 
 def _recognised(tree: Tree) -> list[Server]:
