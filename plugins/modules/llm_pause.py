@@ -17,6 +17,9 @@ description:
     that could not be brought back, it is left.
   - Each step is recorded on the host before it is taken. When the lease ends, the servers return with the same models,
     also if the controller has gone.
+  - Where the driver does not say who holds the memory, as in a rented pod, a server that has the device open is paused,
+    measured, and put back if that did not help.
+  - On a device in exclusive compute mode every other context must go, or the call fails with V(blocked).
   - If the need cannot be met, nothing is stopped. If it is still not met after the steps, they are undone.
 author: gpulease contributors (@gpulease)
 extends_documentation_fragment:
@@ -125,7 +128,10 @@ paused:
     server: {description: The kind of server; null if it is not a recognised one., type: str, sample: llama-swap}
     pid: {description: The server's process before the pause., type: int, sample: 2420}
     user: {description: Whose it is., type: str, sample: alice}
-    held_bytes: {description: What it held on the devices; null if unknown., type: int, sample: 32212254720}
+    held_bytes:
+      description: What it held on the devices; where the driver does not say, what came free. Null if unknown.
+      type: int
+      sample: 32212254720
     kind:
       description: The step. V(unit), V(container), V(process), V(command) or V(models).
       type: str
@@ -164,7 +170,7 @@ left:
       type: str
       sample: it is not in servers
 restored:
-  description: What came back. After a failure, what this call put back.
+  description: What came back. When pausing, what this call put back, after a failure or because it did not help.
   returned: always
   type: list
   elements: dict

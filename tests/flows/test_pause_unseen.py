@@ -2,6 +2,7 @@
 """Pausing where the driver does not say who holds what: pause, measure, and put back what did not help."""
 
 import pytest
+from ansible_collections.gpulease.core.plugins.module_utils._flows.pause import act
 
 from flows.host import SERVERS, alive, wait_until
 
@@ -12,6 +13,11 @@ KOBOLD = "koboldcpp.py"
 
 def freed(result):
     return {item["server"] or item["name"]: (item["how"], item["held_bytes"]) for item in result["paused"]}
+
+
+def be_impatient():
+    """Calls are forks of the test, so this shortens their wait for memory that never comes."""
+    act._LEAST_SETTLE = 2.0
 
 
 def release(host):
@@ -26,6 +32,23 @@ def test_a_misreported_server_is_paused_measured_and_restored(host, fault):
     assert freed(result) == {"vllm": ("stopped", 60 * GIB)} and "which freed 60 GiB" in result["summary"]
     assert release(host)["paused"][0]["held_bytes"] == 60 * GIB
     assert server.healthy() and host.held() == 60
+
+
+def test_the_restore_waits_for_the_jobs_memory_to_drain(host):
+    server = host.server("0=60G", command=KOBOLD)
+    host.run("simgpu fault host-pids")
+    host.call("pause", devices=0)
+    host.call("process", command="simgpu hold @0=70G --drain 2", state="started")
+    wait_until(lambda: host.held() == 70)
+    assert release(host)["warnings"] == [] and server.listening()
+
+
+def test_a_comfyui_that_reports_no_memory_is_unloaded_if_the_driver_does_not_either(host):
+    server = host.server("0=50G", command=f"python3 {SERVERS}/ComfyUI/main.py")
+    server.ask("/prompt", {})
+    wait_until(lambda: host.held() == 50)
+    host.run("simgpu fault zero-size")
+    assert freed(host.call("pause", devices=0, method="unload")) == {"comfyui": ("unloaded", 50 * GIB)}
 
 
 def test_check_mode_says_what_it_would_try_and_promises_no_amount(host):
@@ -50,6 +73,7 @@ def test_a_bystander_that_has_the_drivers_pid_is_not_signalled(host):
 def test_a_server_that_has_anothers_pid_by_chance_is_put_back(host):
     large, small = host.server("0=60G"), host.server("0=2G", 8001, KOBOLD)
     host.run(f"simgpu fault host-pids {small.pids()[0]}")
+    be_impatient()
     assert freed(host.call("pause", devices=0, need="40G", grace=1)) == {"vllm": ("stopped", 60 * GIB)}
     assert small.listening() and not large.listening()
 
@@ -87,6 +111,7 @@ def test_without_a_need_a_server_that_freed_nothing_is_put_back(host):
     host.holder("0=60G")
     server = host.server("0=0")
     host.run("simgpu fault no-size")
+    be_impatient()
     result = host.call("pause", devices=0, grace=1)
     assert result["paused"] == [] and "freed nothing" in result["summary"] and "it was put back" in result["summary"]
     assert server.healthy() and host.open_leases() == []

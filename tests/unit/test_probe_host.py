@@ -95,6 +95,14 @@ def test_a_listed_pid_gets_an_identity_only_if_it_holds_a_node(vendors, tmp_path
     assert found[os.getpid()].identity is None and any(str(os.getpid()) in gap for gap in seen.gaps)
 
 
+def test_on_wsl_whoever_has_the_one_node_open_may_hold_what_nobody_is_listed_for(vendors, monkeypatch):
+    monkeypatch.setattr(snapshot, "_WSL_NODE", NODE)
+    vendors[0].devices = [Device("GPU-a", None, "nvidia", "A", used_bytes=9 * GIB, shared_nodes=(NODE,))]
+    with open(NODE):
+        seen = snapshot.snapshot(0)
+    assert os.getpid() in [holder.pid for holder in seen.may_hold(seen.devices[0])]
+
+
 def test_cpu_lists_resident_memory_and_loads_no_driver():
     code = (
         f"import os, sys; sys.path[:0] = {sys.path!r}; from {snapshot.__name__} import snapshot\n"

@@ -71,8 +71,7 @@ class CarryOut:
             self.call.warnings.append(f"{move.target.label} has stopped, but most of its memory is still in use.")
 
     def _unload(self, actor: Actor, move: Move) -> None:
-        now = self.now
-        target = move.target
+        now, target = self.now, move.target
         problem = actor.unload(target)
         if not problem and not actor.settle(move, now.devices, now.need.met)[0]:
             problem = "kept its memory when it was unloaded"
@@ -89,6 +88,7 @@ class CarryOut:
             actor.count_freed(now.targets[target.key])
 
     def _try(self, actor: Actor, move: Move) -> None:
+        """The driver does not say what it holds, so what comes free is all that counts."""
         now = self.now
         target, before = move.target, trial.within_reach(move.target, now.devices)
         spare, problem = now.need.spare(measure.now(now.devices)), None

@@ -144,12 +144,8 @@ class _Pausing:
             call.summary.append(line)
         call.summary += report.room_notes(now.seen, now.need)
         for target in left:
-            if (
-                target.servers
-                and target.could_use
-                and target.excluded != OWN_WORK
-                and target.key not in now.others_have
-            ):
+            is_tended = target.excluded == OWN_WORK or target.key in now.others_have
+            if target.servers and target.could_use and not is_tended:
                 self._watch(target)
 
     def _is_earlier(self, step: PauseStep) -> bool:

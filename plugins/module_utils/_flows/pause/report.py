@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ..._probe import apu
 from ..._probe.model import Device, Holder, Snapshot
 from ..._record.step_types import PauseStep
 from ..._system.errors import Failure
@@ -167,7 +168,7 @@ def too_little(
             continue
         asked = f"{show_size(need[device.id])} is needed on {device.label}"
         if device.total_bytes is not None and need[device.id] > device.total_bytes:
-            lines.append(f"{asked}, which has only {show_size(device.total_bytes)} in all.")
+            lines.append(f"{asked}, which has only {show_size(device.total_bytes)} in all.{apu.limit_advice(device)}")
             continue
         rest = _rest(seen, device, counted, whys, with_hidden=device.id not in hoped)
         who = "; ".join(rest[:5]) + (f"; and {len(rest) - 5} more" if len(rest) > 5 else "")
