@@ -12,11 +12,12 @@ version_added: 0.1.0
 author: gpulease contributors (@gpulease)
 description:
   - Ends the processes and containers that hold memory on the chosen devices, as far as O(scope) and O(targets) allow,
-    and returns as soon as the memory is back. Nothing is ended on a device that is already clear.
+    and returns as soon as the memory is back. No process is ended on a device that is already clear.
   - Holders are found through the driver and through open or mapped device nodes, never by name alone.
   - The desktop, driver and monitoring daemons, this task's ancestors and the work of open leases are never ended.
     Nor is a job that also uses a device that was not chosen.
   - Recognised LLM servers, and live work of a service, Slurm, Kubernetes or Ray, are ended only by O(targets).
+    But a server is an orphan once the CI job that started it has ended, or its container has gone.
   - This cannot be undone. Use M(gpulease.core.llm_pause) for what should come back.
 extends_documentation_fragment:
   - gpulease.core._common
@@ -42,17 +43,20 @@ options:
     description:
       - Whose holders may be ended.
       - V(orphans) is this account's processes whose launcher is dead, with no supervisor or terminal, not started with
-        nohup.
+        nohup; and what a CI job that has ended, a removed container or a killed server left behind.
       - V(user) is all of this account's processes, and the containers of its engines.
       - V(all) is anyone's. This needs root.
+      - V(targets) is only what O(targets) matches, and what goes with that.
     type: str
     default: orphans
-    choices: [orphans, user, all]
+    choices: [orphans, user, all, targets]
   targets:
     description:
       - More holders to end, whatever the scope. A list, or text with commas or lines between the patterns.
       - A pattern is text found in a process's name or command line (V(sglang::)), a wildcard for a whole name or
         command line, the name of a container or unit (V(ci_*)), a kind of LLM server, a pid, or V(port:8080).
+      - A process takes its orphaned launcher with it. A container that is named is stopped even if it is idle, unless
+        it was given only other devices.
     type: raw
   protect:
     description:
@@ -155,9 +159,10 @@ spared:
     reason:
       description:
         - The reasons whose memory is protected are V(protect), V(desktop), V(daemon), V(ancestor), V(lease),
-          V(llm_server), V(service), V(slurm), V(kubernetes) and V(ray).
+          V(llm_server), V(service), V(slurm), V(kubernetes), V(ray) and V(sibling).
         - The others are V(terminal), V(supervised), V(nohup), V(container), V(other_user), V(spans), V(neighbour),
-          V(only_open), V(no_memory), V(not_needed), V(not_permitted), V(unconfirmed), V(unmatched) and V(mounted).
+          V(only_open), V(no_memory), V(not_needed), V(not_targeted), V(not_permitted), V(unconfirmed), V(unmatched)
+          and V(mounted).
       type: str
       sample: not_needed
     why: {description: "The reason, for a person.", type: str, sample: its device is clear without ending it}
@@ -171,6 +176,11 @@ freed_bytes:
   returned: always
   type: int
   sample: 21474836480
+spared_bytes:
+  description: How much the spared holders are known to hold on the chosen devices.
+  returned: always
+  type: int
+  sample: 42949672960
 complete:
   description: Whether every process could be seen.
   returned: always

@@ -55,17 +55,17 @@ def test_containers_stop_through_their_engine_and_go_only_when_asked(gpus, reaso
     first = gpus.container("docker", "carol", "ci_1", "@0=20G", "--gpus device=0 --init")
     second = gpus.container("docker", "carol", "scratch", "@0=20G", "--gpus device=0 --init --restart always")
     rootless = gpus.container("podman", "carol", "trial", "@0=20G", f"{CDI}0 --init --user 1000")
-    gpus.run_container("docker", "carol", "ci_idle", "--gpus all", "sleep 600")
+    gpus.run_container("docker", "carol", "unnamed_idle", "--gpus all", "sleep 600")
 
     result = gpus.clear(user="carol", targets="ci_*", remove_containers=True)
     assert [(entry["pid"], entry["container"]) for entry in result["cleared"]] == [(first, "ci_1")], result
     assert result["reason"] == "blocked" and reasons(result["spared"]) == {second: "container", rootless: "container"}
-    assert {entry["name"] for entry in result["diagnostics"]["containers"]} >= {"scratch", "trial", "ci_idle"}
+    assert {entry["name"] for entry in result["diagnostics"]["containers"]} >= {"scratch", "trial", "unnamed_idle"}
 
     result = gpus.clear(user="carol", scope="user")
     assert set(reasons(result["cleared"])) == {second, rootless} and not result.get("failed"), result
     states = "ps --all --format '{{.Names}}={{.State}}'"
-    assert set(gpus.host.out(f"docker {states}").split()) == {"scratch=exited", "ci_idle=running"}
+    assert set(gpus.host.out(f"docker {states}").split()) == {"scratch=exited", "unnamed_idle=running"}
     assert gpus.host.out(f"podman {states}", "carol") == "trial=exited"
 
 

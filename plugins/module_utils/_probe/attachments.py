@@ -122,17 +122,19 @@ def describe(engine: engines.Engine, inspected: object, devices: list[Device]) -
     )
 
 
-def running(devices: list[Device]) -> list[Container]:
-    """The running containers of this account's engines that have any of `devices` attached.
-
-    An engine that this account cannot reach is not one of its engines.
-    """
-    known, ids = siblings(devices), {device.id for device in devices}
+def every(devices: list[Device]) -> list[Container]:
+    """The running containers of this account's engines. An engine that it cannot reach is not one of them."""
     found = []
     for engine in engines.installed():
         with suppress(Failure):
-            found += [describe(engine, inspected, known) for inspected in engine.inspect(*engine.containers())]
-    return [container for container in found if ids.intersection(container.devices)]
+            found += [describe(engine, inspected, devices) for inspected in engine.inspect(*engine.containers())]
+    return found
+
+
+def running(devices: list[Device]) -> list[Container]:
+    """Those that have any of `devices` attached."""
+    ids = {device.id for device in devices}
+    return [container for container in every(siblings(devices)) if ids.intersection(container.devices)]
 
 
 def exclusive(devices: list[Device]) -> list[Device]:

@@ -23,7 +23,10 @@ def owner_of(pid: int) -> Owner:
     owner = parse_cgroup(read_text(f"/proc/{pid}/cgroup") or "")
     if owner.kind in ("container", "kubernetes"):
         # If init is in it too, we are inside, and it is our host.
-        return PROCESS if owner == parse_cgroup(read_text("/proc/1/cgroup") or "") else owner
+        init = parse_cgroup(read_text("/proc/1/cgroup") or "")
+        if owner.kind == "kubernetes" and owner.name == init.name:  # a pod's containers can share one init
+            init = parse_cgroup(read_text("/proc/self/cgroup") or "")
+        return PROCESS if owner == init else owner
     if owner.kind != "slurm" and read_link(f"/proc/{pid}/ns/mnt") not in (None, read_link("/proc/self/ns/mnt")):
         return _under_conmon(pid) or owner
     return owner

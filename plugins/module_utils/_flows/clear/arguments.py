@@ -17,6 +17,8 @@ def read_policy(params: dict[str, Any]) -> Policy:
     if need is not None and max_used is not None:
         raise bad_argument("need", "give need or max_used, not both.")
     lists = (_patterns(params["targets"], "targets"), _patterns(params["protect"], "protect"))
+    if params["scope"] == "targets" and not lists[0]:
+        raise bad_argument("targets", "scope is targets, so give at least one.")
     policy = Policy(need, Policy().max_used, params["scope"], *lists, params["count_servers_as_free"])
     return policy if max_used is None else policy._replace(max_used=max_used)
 

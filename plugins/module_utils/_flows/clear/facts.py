@@ -4,38 +4,39 @@
 from __future__ import annotations
 
 import os
-import signal
+import re
 from contextlib import suppress
 
 from ..._probe import attachments, devices
 from ..._probe.model import Holder, Snapshot
-from ..._probe.owners import owner_of
 from ..._probe.snapshot import snapshot
-from ..._record.documents import RECORD
 from ..._record.lease import Lease
-from ..._record.marker import MARKER
 from ..._record.store import Store
-from ..._servers import recognise, sockets
 from ..._system import engines, files, processes, systemd
 from ..._system.errors import Failure
 from ..._system.text import printable
-from .lineage import REAPERS, Process
+from .lineage import Table
+from .relatives import in_containers, step_of_daemon, table_of, with_ports
 from .terms import Claim, Facts, Policy, Unit
+
+_MONITORS = r"(docker-)?containerd.*|conmon(rs)?|runc|crun"
 
 
 def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Policy) -> Facts:
     seen = snapshot(wanted, neighbours=True)
     chosen = {device.id for device in seen.devices}
     here = [h for h in seen.holders if h.identity and (h.opened & chosen or chosen.intersection(h.memory))]
-    table = _table(seen)
-    containers = _containers(seen, here)
-    container_processes = _container_processes(set(containers)) if containers and policy.protect else {}
+    callers = frozenset([os.getpid(), *(parent.pid for parent in processes.ancestors(os.getpid()))])
+    table = table_of(seen.holders, here, callers, bool(policy.targets))
+    containers, defunct = _containers(seen, here, table, policy)
+    container_processes = in_containers(set(containers)) if containers and policy.protect else {}
     if any(pattern.startswith("port:") for pattern in (*policy.targets, *policy.protect)):
-        table = {pid: _with_ports(process) for pid, process in table.items()}
-        container_processes = {name: list(map(_with_ports, inside)) for name, inside in container_processes.items()}
+        table = {pid: with_ports(process) for pid, process in table.items()}
+        container_processes = {name: list(map(with_ports, inside)) for name, inside in container_processes.items()}
     # One that has exited meanwhile is memory on its way back, not a blocker.
     holders = [_with_unit(h, containers) if h.pid in table else h._replace(identity=None) for h in seen.holders]
-    seen = seen._replace(holders=holders)
+    nvidia = {device.id for device in devices.siblings(seen.devices) if device.vendor == "nvidia"}
+    seen = seen._replace(holders=[_without_zeros(holder, nvidia) for holder in holders])
     pids = {holder.pid for holder in here}
     owners = {holder.owner for holder in seen.holders if holder.pid in pids}
     units = {(owner.uid, owner.service) for owner in owners}
@@ -46,69 +47,27 @@ def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Poli
         seen,
         table,
         os.geteuid(),
-        frozenset([os.getpid(), *(parent.pid for parent in processes.ancestors(os.getpid()))]),
+        callers,
         {(uid, name): _unit(uid, name) for uid, name in units if name},
         containers,
         {**_kept_elsewhere(set(filter(None, unknown)) - set(markers)), **markers},
         claims,
         container_processes,
+        own_container=_own_container() if containers else None,
+        defunct=defunct,
     )
 
 
-def _table(seen: Snapshot) -> dict[int, Process]:
-    table: dict[int, Process] = {}
-    for holder in seen.holders:
-        found = processes.stat(holder.pid)
-        if found and found.identity() == holder.identity:
-            for member in (found, *processes.ancestors(holder.pid)):
-                if member.pid not in table:
-                    table[member.pid] = _process(member)
-            table[holder.pid] = table[holder.pid]._replace(server=recognise.server_of(holder.pid))
-    for reaper in [process for process in table.values() if process.called(REAPERS)]:
-        children = [(stat.start_ticks, pid) for pid, stat in processes.table().items() if stat.ppid == reaper.pid]
-        if children and (eldest := min(children)[1]) in table:
-            table[eldest] = table[eldest]._replace(eldest=True)
-    return table
+def _without_zeros(holder: Holder, nvidia: set[str]) -> Holder:
+    """A CUDA context takes memory, so 0 bytes is the driver's failure to tell, as in a container on 535 to 560."""
+    unknown = {key: None for key, size in holder.memory.items() if size == 0 and key in nvidia and holder.computes}
+    return holder._replace(memory={**holder.memory, **unknown})
 
 
-def _process(stat: processes.Stat) -> Process:
-    # Once the main thread has exited, only the others show the command line and the environment.
-    threads = files.list_folder(f"/proc/{stat.pid}/task") if stat.state == "Z" else []
-    pid = next((int(thread) for thread in threads if int(thread) != stat.pid), stat.pid)
-    argv, env, status = processes.argv(pid), processes.environment(pid) or {}, processes.status(pid)
-    program = (files.read_link(f"/proc/{pid}/exe") or "").removesuffix(" (deleted)")
-    paths = (program, *"".join(argv[:1]).split()[:1], recognise.program_of(argv)[0].partition(" ")[0])
-    # A program that handles SIGHUP itself, as torchrun does, leaves only the other two traces of nohup.
-    nohup = (
-        int(status.get("SigIgn", "0"), 16) >> (signal.SIGHUP - 1) & 1
-        or env.get("_", "").endswith("/nohup")
-        or (files.read_link(f"/proc/{pid}/fd/1") or "").endswith("/nohup.out")
-    )
-    leader = processes.stat(stat.group)
-    return Process(
-        stat._replace(name=printable(stat.name)),
-        tuple(dict.fromkeys(filter(None, (stat.name, *map(os.path.basename, paths))))),
-        " ".join(argv).strip(),
-        int(status["Uid"].split()[0]) if "Uid" in status else None,
-        nohup=bool(nohup),
-        display=bool(env.get("DISPLAY") or env.get("WAYLAND_DISPLAY")),
-        marker=env.get(MARKER) or _step_of_daemon(argv),
-        leaderless=stat.group > 0 and (leader is None or leader.exited),
-    )
-
-
-def _with_ports(process: Process) -> Process:
-    own = sockets.inodes([process.pid])
-    ports = (found.port for found in sockets.listeners(process.pid) if found.port and found.inode in own)
-    return process._replace(ports=tuple(ports))
-
-
-def _container_processes(container_ids: set[str]) -> dict[str, list[Process]]:
-    found: dict[str, list[Process]] = {}
-    for pid, stat in processes.table().items():
-        if (name := owner_of(pid).name) and name in container_ids:
-            found.setdefault(name, []).append(_process(stat)._replace(server=recognise.server_of(pid)))
-    return found
+def _own_container() -> str | None:
+    """A runner in a container can be given the host's engine. Its cgroup is hidden there, but not its mounts."""
+    found = re.search(r"/([0-9a-f]{64})/\S* /etc/hostname ", files.read_text("/proc/self/mountinfo") or "")
+    return found[1] if found else None
 
 
 def _unit(uid: int | None, name: str) -> Unit:
@@ -125,9 +84,13 @@ def _unit(uid: int | None, name: str) -> Unit:
     return Unit(active, (int(state["MainPID"]), int(state.get("ControlPID", "0"))))
 
 
-def _containers(seen: Snapshot, holders: list[Holder]) -> dict[str, attachments.Container]:
-    chips = attachments.exclusive(seen.devices)
-    found = {container.id: container for container in attachments.running(chips)} if chips else {}
+def _containers(
+    seen: Snapshot, holders: list[Holder], table: Table, policy: Policy
+) -> tuple[dict[str, attachments.Container], frozenset[str]]:
+    """Those that matter, and the ids of those that have left processes behind."""
+    known, found, defunct = devices.siblings(seen.devices), {}, set()
+    if attachments.exclusive(seen.devices) or not all(pattern.isdecimal() for pattern in policy.targets):
+        found = {container.id: container for container in attachments.every(known)}
     wanted: dict[engines.Engine, set[str]] = {}
     for owner in (holder.owner for holder in holders):
         within_reach = owner.uid is None or os.geteuid() in (0, owner.uid)
@@ -135,10 +98,17 @@ def _containers(seen: Snapshot, holders: list[Holder]) -> dict[str, attachments.
             wanted.setdefault(engines.Engine(owner.engine, owner.uid), set()).add(owner.name)
     for engine, ids in wanted.items():
         with suppress(Failure):  # the planner then spares its containers, and says why
-            for inspected in engine.inspect(*sorted(ids)):
-                container = attachments.describe(engine, inspected, devices.siblings(seen.devices))
-                found[container.id] = container
-    return found
+            described = [attachments.describe(engine, inspected, known) for inspected in engine.inspect(*sorted(ids))]
+            found.update((container.id, container) for container in described)
+            defunct |= ids - {container.id for container in described if container.pid}
+    # A host can have a second engine, which we did not ask. A container that runs has a monitor above it.
+    for holder in (holder for holder in holders if holder.owner.name in defunct):
+        pid = holder.pid
+        while pid in table and not table[pid].called(_MONITORS):
+            pid = table[pid].stat.ppid
+        if pid in table:
+            defunct.discard(holder.owner.name or "")
+    return found, frozenset(defunct)
 
 
 def _with_unit(holder: Holder, containers: dict[str, attachments.Container]) -> Holder:
@@ -160,16 +130,10 @@ def _leases(stores: list[Store], ours: Lease | None) -> tuple[dict[str, Claim], 
     return markers, claims
 
 
-def _step_of_daemon(argv: list[str]) -> str | None:
-    """A lease's runner, hold and recorder end their command line with the lease's folder and their step."""
-    named = len(argv) > 2 and "/leases/" in argv[-2]
-    return argv[-1] if named and os.path.exists(os.path.join(argv[-2], RECORD)) else None
-
-
 def _kept_elsewhere(markers: set[str]) -> dict[str, Claim]:
     """Work of a lease in another state_dir, or with an unreadable record, is known by its daemon."""
     found = {}
     for argv in map(processes.argv, processes.pids() if markers else []):
-        if _step_of_daemon(argv) in markers:
+        if step_of_daemon(argv) in markers:
             found[argv[-1]] = Claim(printable(os.path.basename(argv[-2]).rpartition(".")[0]))
     return found

@@ -3,8 +3,8 @@
 
 from __future__ import annotations
 
-from ..._probe import attachments, memory_wait, selection
-from ..._probe.devices import read_devices
+from ..._probe import apu, attachments, memory_wait, selection
+from ..._probe.devices import read_devices, warnings
 from ..._probe.model import CPU, Device, Holder
 from ..._record import calls
 from ..._record.lease import Lease
@@ -31,7 +31,7 @@ RESPAWN_WINDOW = 1.5
 OPTIONS: Options = {
     "need": {"type": "raw"},
     "max_used": {"type": "raw"},
-    "scope": {"type": "str", "default": "orphans", "choices": ["orphans", "user", "all"]},
+    "scope": {"type": "str", "default": "orphans", "choices": ["orphans", "user", "all", "targets"]},
     "targets": {"type": "raw"},
     "protect": {"type": "raw"},
     "grace": {"type": "raw", "default": "60s"},
@@ -42,7 +42,7 @@ OPTIONS: Options = {
 
 
 def run(call: Call) -> None:
-    call.result.update(cleared=[], spared=[], devices=[], freed_bytes=0, complete=False, diagnostics={})
+    call.result.update(cleared=[], spared=[], devices=[], freed_bytes=0, spared_bytes=0, complete=False, diagnostics={})
     clearing = None
     try:
         clearing = _Clearing(call)
@@ -61,6 +61,7 @@ def run(call: Call) -> None:
             call.result["diagnostics"] = report.diagnostics(clearing.facts, clearing.verdicts)
         raise
     finally:
+        call.warnings += warnings()
         if clearing and clearing.looked:
             clearing.tell()
 
@@ -111,7 +112,8 @@ class _Clearing:
         if not unknown:
             return devices
         problem = f"The memory of {listed(device.label for device in unknown)} cannot be read"
-        if selection.ALL not in selection.parse(self.wanted) or unknown == devices:
+        of_lease = self.lease is not None and self.wanted == self.lease.devices
+        if not (of_lease or selection.ALL in selection.parse(self.wanted)) or unknown == devices:
             advice = "Choose other devices; gpu_info shows the holders."
             raise Failure("probe_failed", f"{problem}, so it cannot be called clear. {advice}", host_fault=False)
         self.call.warnings.append(f"{problem}, so it was left out.")
@@ -123,19 +125,24 @@ class _Clearing:
             most = total if device.unified else (device.free_bytes or 0) + (device.used_bytes or 0)
             if self.policy.need and self.policy.need.of(total) > most:
                 size = f"{device.label} can give at most {show_size(most)}"
-                raise Failure("not_enough_memory", f"need is {self.policy.need}, but {size}. Nothing was ended.")
+                problem = f"need is {self.policy.need}, but {size}.{apu.limit_advice(device)}"
+                raise Failure("not_enough_memory", f"{problem} Nothing was ended.")
 
     def gauges(self) -> list[Gauge]:
-        return [gauge(device, self.verdicts, self.policy) for device in self.devices]
+        return [gauge(device, self.verdicts, self.policy, self.facts.seen) for device in self.devices]
+
+    def shortfall(self, found: Gauge) -> Failure:
+        seen = self.facts.seen
+        return report.shortfall(found, self.verdicts, self.policy, seen.gaps, seen.pool_of(found.device))
 
     def predict(self) -> None:
         self.ended = [verdict for verdict in self.verdicts if verdict.end]
         self.call.changed = bool(self.ended)
         for found in self.gauges():
-            heirs = any(v.holder and found.device.id in v.holder.opened - set(v.holder.memory) for v in self.ended)
+            heirs = any(verdict.end for verdict in found.suspects)
             left = found.short - found.ending - (found.unexplained if heirs else 0)
             if left > found.returning:
-                raise report.shortfall(found._replace(short=left), self.verdicts, self.policy, self.facts.seen.gaps)
+                raise self.shortfall(found._replace(short=left))
         self.require_unmounted()
 
     def clear(self) -> None:
@@ -223,7 +230,7 @@ class _Clearing:
             raise report.unkillable(alive)
         for found in self.gauges():
             if found.short > found.returning:
-                raise report.shortfall(found, self.verdicts, self.policy, self.facts.seen.gaps)
+                raise self.shortfall(found)
         self.require_unmounted()
 
     def require_unmounted(self) -> None:
@@ -231,19 +238,23 @@ class _Clearing:
             raise attachments.claimed(mounted, self.devices)
 
     def tell(self) -> None:
-        call, ids = self.call, self.ids
+        call, ids = self.call, [*self.ids, *(device.id for device in self.facts.seen.siblings)]
         ended = [verdict for verdict in self.ended if verdict.holder not in self.survivors]
         spared = [verdict for verdict in self.verdicts if not verdict.end]
+        pools = {found.device.pool: found for found in self.gauges()}.values()
         if call.check_mode:
-            freed = sum(found.ending for found in self.gauges())
+            freed = sum(found.ending for found in pools)
         else:
-            pairs = zip(self.before, self.devices if self.ended else [])
-            freed = sum(max(0, (old.used_bytes or 0) - (new.used_bytes or 0)) for old, new in pairs)
+            pairs = {old.pool: (old, new) for old, new in zip(self.before, self.devices if self.ended else [])}
+            freed = sum(max(0, (old.used_bytes or 0) - (new.used_bytes or 0)) for old, new in pairs.values())
+        held = sum(v.holder.bytes_on(ids) for v in spared if v.holder and v.holder.identity)
+        unsure = [found for found in pools if found.leaks and any(not v.end for v in found.suspects)]
         call.result.update(
             cleared=[report.entry(verdict, ids) for verdict in ended],
             spared=[report.entry(verdict, ids) for verdict in spared],
             devices=[device.view() for device in self.devices],
             freed_bytes=freed,
+            spared_bytes=held,
             complete=self.facts.seen.complete,
         )
         if ended:
@@ -251,7 +262,13 @@ class _Clearing:
             call.summary.append(f"{'Would end' if call.check_mode else 'Ended'} {names}, freeing {show_size(freed)}.")
         else:
             call.summary.append("Nothing was ended.")
-        if kept := [v for v in spared if not v.holder or v.holder.bytes_on(ids)]:
+        suspects = [verdict for found in unsure for verdict in found.suspects]
+        if kept := [v for v in spared if not v.holder or v.holder.bytes_on(ids) or v in suspects]:
             call.summary.append(f"Spared {listed(f'{report.describe(v, ids)} [{v.reason}]' for v in kept)}.")
+        if held:
+            call.summary.append(f"What was spared still holds {show_size(held)}.")
+        if unsure:
+            size = show_size(sum(found.unexplained for found in unsure))
+            call.summary.append(f"The driver does not say who has {size}; what was spared may hold it.")
         free = listed(f"{show_size(device.free_bytes)} on {device.label}" for device in self.devices)
         call.summary.append(f"Free now: {free}.")

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from ..._probe.attachments import Container, exclusive
 from ..._probe.model import Holder
-from .lineage import AGENTS, Process
+from .ci import job_in, own_part
+from .lineage import ENGINES, Process, is_supervised
 from .rules import Rules, names
 from .terms import Facts, Gauge, Policy, Verdict, gauge, uses
 
@@ -15,14 +16,14 @@ from .terms import Facts, Gauge, Policy, Verdict, gauge, uses
 def plan(facts: Facts, policy: Policy) -> list[Verdict]:
     """A verdict for each holder of the chosen devices, and for what must go with them or stands in the way."""
     planner = _Planner(facts, policy)
-    chosen = planner.chosen
-    holders = [h for h in facts.seen.holders if h.opened & chosen or any(h.memory.get(d, 0) != 0 for d in chosen)]
+    pools = planner.chosen | planner.siblings
+    holders = [h for h in facts.seen.holders if h.opened & pools or any(h.memory.get(d, 0) != 0 for d in pools)]
     verdicts = planner.keep_containers_whole([planner.judge(holder) for holder in holders])
-    gauges = [gauge(device, verdicts, policy) for device in facts.seen.devices]
+    gauges = [gauge(device, verdicts, policy, facts.seen) for device in facts.seen.devices]
     verdicts = planner.keep_to_evidence(verdicts, [found for found in gauges if found.short])
-    agents = planner.launchers(verdicts)
-    verdicts = [verdict for verdict in verdicts if not (verdict.holder and verdict.holder.pid in agents)]
-    return [*agents.values(), *verdicts, *planner.mounts(verdicts)]
+    kin = planner.kin(verdicts)
+    verdicts = [verdict for verdict in verdicts if not (verdict.holder and verdict.holder.pid in kin)]
+    return [*kin.values(), *verdicts, *planner.idle_containers(verdicts)]
 
 
 def keep_reasons(verdicts: list[Verdict], earlier: list[Verdict]) -> list[Verdict]:
@@ -63,6 +64,8 @@ class _Planner(Rules):
             holder = verdict.holder
             if not verdict.end or not holder or verdict in users or (verdict.whole and verdict.container in stopped):
                 return verdict
+            if verdict.whole and verdict.container and _named(verdict.container, self.policy.targets):
+                return verdict  # it would go even if it were idle
             line, spared = self.lines[holder.pid], verdict._replace(end=False, whole=False)
             if any(uses(holder, device) for device in self.chosen) or not holder.opened & ids:
                 return spared._replace(reason="not_needed", why="its device is clear without ending it")
@@ -81,45 +84,89 @@ class _Planner(Rules):
         above = {member.pid for member in line[1:]}
         return any(v.holder and v.holder.pid in above and v.holder.memory and not v.end for v in verdicts)
 
-    def launchers(self, verdicts: list[Verdict]) -> dict[int, Verdict]:
-        """An orphaned agent goes with its workers, or it would start them again."""
-        found: dict[int, Verdict] = {}
-        ending = {verdict.holder.pid for verdict in verdicts if verdict.holder and verdict.end}
-        settled = {v.holder.pid for v in verdicts if v.holder and (v.end or v.protected)}
-        for verdict in verdicts:
-            worker = verdict.holder
-            if not worker or not verdict.end or worker.owner.kind == "container":
+    def kin(self, verdicts: list[Verdict]) -> dict[int, Verdict]:
+        """What goes with the holders that are ended: their orphaned launchers, and the rest of the same program."""
+        ending = {v.holder.pid: v for v in verdicts if v.holder and v.end}
+        wanted: dict[int, tuple[Holder, str, str]] = {}
+        for pid, verdict in ending.items():
+            worker, line = verdict.holder, self.lines[pid]
+            if not worker or self.boxed(worker) or line[0].half_dead or self.managed(worker, line):
                 continue
-            line = self.lines[worker.pid]
-            if line[0].half_dead or not self.orphaned(worker.pid) or self.live_work(worker, line):
-                continue
-            agents = [m for m in line[1:] if m.called(AGENTS) or m.pid in self.facts.respawners]
-            for agent in (agent for agent in agents if agent.pid not in settled):
-                others = (h for h in self.holders if h.memory and h.pid not in ending and h.pid != agent.pid)
-                if not any(agent in self.lines[other.pid] for other in others):
-                    who, name = agent.stat.identity(), agent.stat.name
-                    holder = Holder(agent.pid, who, name, agent.uid, {}, frozenset(), worker.owner)
-                    found[agent.pid] = Verdict(holder, True, "launcher", "an orphan that starts its workers again")
-        return found
+            launchers = self.orphaned_launchers(verdict, line)
+            heads = line if pid in self.abandoned else [member for member in launchers if member.server in ENGINES]
+            for other, theirs in self.lines.items():
+                # A killed server's other workers have no parent left, but still share its process group.
+                stray = line[-1].works and theirs[-1].works and theirs[-1].stat.group == line[-1].stat.group
+                if theirs[0] in launchers:
+                    wanted[other] = (worker, "launcher", f"an orphan that launched pid {pid}")
+                elif stray or any(head in theirs for head in heads):
+                    wanted.setdefault(other, (worker, "orphan", f"an orphan of the same job as pid {pid}"))
+        found = {}
+        holders = {holder.pid: holder for holder in self.facts.seen.holders}
+        for pid, (worker, reason, why) in wanted.items():
+            line, stat = self.lines[pid], self.facts.table[pid].stat
+            holder = holders.get(pid) or Holder(
+                pid, stat.identity(), stat.name, line[0].uid, {}, frozenset(), worker.owner
+            )
+            if pid not in ending and holder.identity and self.may_follow(holder, worker):
+                found[pid] = Verdict(holder, True, reason, why)
+        # A launcher stays for the sake of anything below it that stays.
+        staying = {*wanted, *(holder.pid for holder in self.holders if holder.memory)} - {*ending, *found}
+        needed = {member.pid for pid in staying for member in self.lines[pid]}
+        return {pid: verdict for pid, verdict in found.items() if pid not in needed}
 
-    def mounts(self, verdicts: list[Verdict]) -> list[Verdict]:
-        """Containers that claim an Ascend chip without using it. They hold no memory, so only `targets` ends them."""
+    def orphaned_launchers(self, verdict: Verdict, line: list[Process]) -> list[Process]:
+        """Any orphan takes an agent, which would start it again. A target takes more."""
+        watcher = self.watcher(line[0].pid)
+        if watcher is None:
+            if line[0].pid in self.abandoned:
+                return line[1:]
+            is_target = verdict.reason == "target" and line[0].server in (None, *ENGINES)
+            return [member for member in line[1:] if is_target or self.restarts(member)]
+        is_detached = watcher[0] == "nohup" and verdict.reason == "target"
+        return [member for member in line[1:] if is_detached and member.server in ENGINES]
+
+    def may_follow(self, holder: Holder, worker: Holder) -> bool:
+        """It is ended with no evidence of its own, so nothing may speak for it."""
+        line = self.lines[holder.pid]
+        if holder.uid != worker.uid or holder in self.elsewhere or is_supervised(own_part(line), self.facts.callers):
+            return False
+        if (job := job_in(line)) and job.id is None and job != job_in(self.lines[worker.pid]):  # it asked to be kept
+            return False
+        is_own_work = holder.memory and worker.pid not in self.abandoned and line[0] not in self.lines[worker.pid]
+        return not is_own_work and not self.untouchable(holder, line, None, None)
+
+    def idle_containers(self, verdicts: list[Verdict]) -> list[Verdict]:
+        """They hold no memory, so only `targets` ends them. One that has an Ascend chip mounted keeps others off it."""
         chips = {device.id for device in exclusive(self.facts.seen.devices)}
+        judged = [v.container for v in verdicts]
         settled = [v.container for v in verdicts if v.whole or v.protected or v.reason == "spans"]
         busy = {holder.owner.name for holder in self.elsewhere}
         found = []
         for container in self.facts.containers.values():
-            if container in settled or not chips.intersection(container.devices):
+            claims = not chips.isdisjoint(container.devices)
+            meant = self.policy.targets if claims else self.meant_for(container)
+            targeted = container.id not in busy and _named(container, meant)
+            if container in (settled if claims else judged) or container.id in self.facts.defunct:
                 continue
             verdict = Verdict(None, False, "mounted", "it has the chip mounted", container)
             if container.label in self.facts.markers:
                 verdict = verdict._replace(reason="lease", why="it is work of a lease")
             elif _named(container, self.policy.protect) or self.protected_inside(container):
                 verdict = verdict._replace(reason="protect", why="it matches protect")
-            elif container.id not in busy and _named(container, self.policy.targets):
+            elif container.id == self.facts.own_container:
+                verdict = verdict._replace(reason="ancestor", why="this task runs in it")
+            elif targeted:
                 verdict = Verdict(None, True, "target", "it matches targets", container, whole=True)
-            found.append(verdict)
+            if claims or targeted:
+                found.append(verdict)
         return found
+
+    def meant_for(self, idle: Container) -> list[str]:
+        """The targets that can reach it. A bare `*` means holders, and one with only other devices is not ours."""
+        if idle.devices:
+            return [one for one in self.policy.targets if one.strip("*?") and not self.chosen.isdisjoint(idle.devices)]
+        return [one for one in self.policy.targets if not one.startswith(("*", "?", "port:"))]
 
 
 def _named(container: Container, patterns: Sequence[str]) -> bool:

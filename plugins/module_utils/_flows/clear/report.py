@@ -71,9 +71,11 @@ def _reasons(verdicts: Sequence[Verdict], ids: list[str]) -> str:
     return "".join(lines) + (f"\n- and {len(verdicts) - 8} more" if verdicts[8:] else "")
 
 
-def shortfall(found: Gauge, verdicts: list[Verdict], policy: Policy, gaps: list[str]) -> Failure:
+def shortfall(
+    found: Gauge, verdicts: list[Verdict], policy: Policy, gaps: list[str], pool: Sequence[str] = ()
+) -> Failure:
     """Why a device is not clear: someone we may not end, memory that nobody holds, or too little of it."""
-    device, ids = found.device, [found.device.id]
+    device, ids = found.device, list(pool) or [found.device.id]
     if policy.need is None:
         stale = show_size(found.short + policy.max_used.of(device.total_bytes or 0))
         state = f"{device.label} has {stale} in use beyond idle and protected memory; max_used is {policy.max_used}."
@@ -81,13 +83,8 @@ def shortfall(found: Gauge, verdicts: list[Verdict], policy: Policy, gaps: list[
         state = f"{device.label} has {show_size(device.free_bytes)} free; need is {policy.need}."
     state = state[0].upper() + state[1:]
     spared = [(v, v.holder) for v in verdicts if v.holder and v.holder.identity and not v.end]
-    users = [v for v, holder in spared if uses(holder, device.id) and (policy.need or not v.protected)]
-    # Memory that is listed under nobody, or with no figure, may be theirs.
-    suspects = [
-        verdict
-        for verdict, holder in spared
-        if holder.memory.get(device.id, 0) is None or _may_have_inherited(verdict, holder, device.id)
-    ]
+    users = [v for v, holder in spared if any(uses(holder, one) for one in ids) and (policy.need or not v.protected)]
+    suspects = [verdict for verdict in found.suspects if not verdict.end]
     advice = "Wait for them, choose other devices, or widen devices, scope or targets; llm_pause pauses servers."
     if users and (not found.leaks or found.blocking >= found.short or found.unexplained < found.short):
         return Failure("blocked", f"{state} These were spared:{_reasons(users, ids)}\n{advice}")
@@ -99,13 +96,13 @@ def shortfall(found: Gauge, verdicts: list[Verdict], policy: Policy, gaps: list[
     nobody = f"{state} No process that can be seen holds {show_size(found.unexplained)} of it."
     if gaps:
         return Failure("unattributed_memory", f"{nobody} The view is partial, so it may be in use: {' '.join(gaps)}")
+    # An Ascend chip keeps up to a tenth for itself, and how much depends on its model and firmware.
+    if device.vendor == "ascend" and found.unexplained + device.idle_bytes <= (device.total_bytes or 0) // 10:
+        return Failure("unattributed_memory", f"{nobody} An idle chip can use that much: ask for less.")
+    if device.keeps_freed:
+        return Failure("unattributed_memory", f"{nobody} This device can keep memory after an exit: try again.")
     advice = "The driver has leaked it, and no signal can free it: the host needs a reboot."
     return Failure("unattributed_memory", f"{nobody} {advice}", host_fault=True)
-
-
-def _may_have_inherited(verdict: Verdict, holder: Holder, device_id: str) -> bool:
-    unlisted = device_id in holder.opened and device_id not in holder.memory
-    return unlisted and not verdict.protected and verdict.reason != "neighbour"
 
 
 def unkillable(survivors: list[Holder]) -> Failure:

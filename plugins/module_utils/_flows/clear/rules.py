@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 
 from ..._probe.attachments import Container
 from ..._probe.model import Holder
-from .lineage import AGENTS, DAEMONS, Process, line_of, of_desktop, watcher
+from . import ci
+from .lineage import AGENTS, DAEMONS, ENGINES, Process, is_supervised, line_of, of_desktop, watcher
 from .terms import Claim, Facts, Policy, Unit, Verdict, uses
 
 # People log in or type through these, so what runs in them is not their work.
@@ -40,6 +41,28 @@ class Rules:
         self.lines = {pid: line_of(pid, facts.table) for pid in facts.table}
         self.holders = [holder for holder in facts.seen.holders if holder.identity and holder.pid in facts.table]
         self.elsewhere = [h for h in self.holders if any(uses(h, d) for d in set(h.memory) - self.chosen)]
+        self.siblings = {device.id for device in facts.seen.siblings}
+        self.abandoned: dict[int, str] = {}  # by the holder's pid: why even a server or a nohup is an orphan
+        self.in_live_jobs: set[int] = set()
+        for holder in self.holders:
+            self.trace(holder)
+
+    def trace(self, holder: Holder) -> None:
+        facts, line = self.facts, self.lines[holder.pid]
+        own = ci.own_part(line)
+        if self.boxed(holder) or is_supervised(own, facts.callers) or self.managed(holder, line, ray=False):
+            return
+        runs = ci.runs(line, facts.table, facts.callers)
+        if holder.owner.kind == "container" or (runs is False and line[-1].stat.ppid in (0, *facts.table)):
+            gone = "its container has gone" if holder.owner.kind == "container" else "its CI job has ended"
+            self.lines[holder.pid], self.abandoned[holder.pid] = own, f"an orphan: {gone}"
+        elif runs and not line[-1].works and not line[0].half_dead:
+            ours = (facts.table[pid].job for pid in facts.callers if pid in facts.table)
+            if ci.job_in(line) not in ours:  # a job may clear up after its own earlier steps
+                self.in_live_jobs.add(holder.pid)
+
+    def boxed(self, holder: Holder) -> bool:
+        return holder.owner.kind == "container" and holder.owner.name not in self.facts.defunct
 
     def judge(self, holder: Holder) -> Verdict:
         """What policy allows, whether or not it is needed."""
@@ -56,19 +79,22 @@ class Rules:
 
         by_name = any(names(pattern, container, unit) for pattern in policy.targets)
         targeted = by_name or any(matches(pattern, line[0]) for pattern in policy.targets)
-        if found := self.untouchable(holder, line, container, unit) or (not targeted and self.live_work(holder, line)):
+        if found := self.untouchable(holder, line, container, unit):
             return spare(*found)
-        if found := self.shared(holder, line):
+        if any(uses(holder, device) for device in self.siblings) and not any(uses(holder, d) for d in self.chosen):
+            return spare("sibling", "it works on another instance, which shares this one's memory")
+        if found := (not targeted and self.live_work(holder, line)) or self.shared(holder, line):
             return spare(*found)
-        whole = owner.kind == "container" and (by_name or not targeted)
+        whole = self.boxed(holder) and (by_name or not targeted)
         if whole and (pattern := self.protected_inside(container)):
             return spare("protect", f"its container also runs {pattern!r}, which protect has")
-        if found := self.out_of_scope(holder, line, container, targeted) or self.beyond_us(holder, container, whole):
+        if found := self.out_of_scope(holder, container, targeted) or self.beyond_us(holder, container, whole):
             return spare(*found)
         if targeted:
             return Verdict(holder, True, "target", "it matches targets", container, whole)
         if not whole and holder.uid == self.facts.uid and self.orphaned(holder.pid):
-            return Verdict(holder, True, "orphan", "its main thread has exited" if line[0].half_dead else "an orphan")
+            why = "its main thread has exited" if line[0].half_dead else self.abandoned.get(holder.pid, "an orphan")
+            return Verdict(holder, True, "orphan", why)
         return Verdict(holder, True, "scope", f"scope is {policy.scope}", container, whole)
 
     def protected_inside(self, container: Container | None) -> str | None:
@@ -76,7 +102,13 @@ class Rules:
         return next((pattern for pattern in self.policy.protect if any(matches(pattern, p) for p in inside)), None)
 
     def orphaned(self, pid: int) -> bool:
-        return watcher(self.lines[pid], self.facts.table, self.facts.callers) is None
+        return self.watcher(pid) is None
+
+    def watcher(self, pid: int) -> tuple[str, str] | None:
+        if pid in self.abandoned:
+            return None
+        found = watcher(self.lines[pid], self.facts.table, self.facts.callers)
+        return found or (("supervised", "a CI job that still runs started it") if pid in self.in_live_jobs else None)
 
     def claim_on(self, holder: Holder, line: list[Process], container: Container | None) -> Claim | None:
         for marker in (container.label if container else None, *(member.marker for member in line)):
@@ -98,27 +130,33 @@ class Rules:
             return "ancestor", "this task runs under it"
         if line[0].called(DAEMONS):
             return "daemon", "it is a driver or monitoring daemon"
-        if of_desktop(line, only_draws=bool(holder.memory) and not holder.computes):
+        patterns = (pattern for pattern in self.policy.targets if pattern.strip("*?"))
+        named = any(matches(pattern, line[0]) or names(pattern, container, unit) for pattern in patterns)
+        if of_desktop(line, bool(holder.memory) and not holder.computes, named):
             return "desktop", "it is part of the desktop"
         if claim := self.claim_on(holder, line, container):
             return "lease", f"it is work of the lease {claim.name!r}"
         return None
 
     def live_work(self, holder: Holder, line: list[Process]) -> tuple[str, str] | None:
-        owner = holder.owner
-        if line[0].server:
+        if line[0].server and holder.pid not in self.abandoned:
             return "llm_server", f"it is an LLM server ({line[0].server}), which llm_pause can bring back"
+        return self.managed(holder, line)
+
+    def managed(self, holder: Holder, line: list[Process], ray: bool = True) -> tuple[str, str] | None:
+        owner = holder.owner
         if owner.kind == "kubernetes":
             return "kubernetes", f"it is in the pod {owner.name}"
         if owner.kind == "slurm":
             return "slurm", f"it is in the Slurm job {owner.name}"
-        if not line[0].half_dead and any(member.called("raylet") for member in line):
+        ray = ray and not line[0].half_dead and holder.pid not in self.abandoned
+        if ray and any(member.called("raylet") for member in line):
             return "ray", "it is live work of Ray"
         name = owner.unit if owner.kind == "container" else owner.name
         if name and not re.fullmatch(_LOGIN_UNITS, name):
             unit = self.facts.units.get((owner.uid, name), Unit(True))
             members = line[:1] if line[0].half_dead else line
-            led = owner.kind == "container" or not unit.leaders or any(m.pid in unit.leaders for m in members)
+            led = self.boxed(holder) or not unit.leaders or any(m.pid in unit.leaders for m in members)
             if unit.active and led:
                 parent = f", under {line[1]}" if line[1:] else ""
                 return "service", f"it is live work of {name}{parent}"
@@ -129,7 +167,7 @@ class Rules:
         user = any(uses(holder, device) for device in self.chosen)
         if holder in self.elsewhere:
             return ("spans", "it also uses devices that were not chosen") if user else self.neighbour("it")
-        agents = [member for member in line[1:] if member.called(AGENTS) or member.pid in self.facts.respawners]
+        agents = [member for member in line[1:] if self.restarts(member) or member.server in ENGINES]
         for other in self.elsewhere:
             theirs = self.lines[other.pid]
             if not user and (theirs[0] in line or line[0] in theirs):
@@ -138,23 +176,26 @@ class Rules:
                 return "spans", f"its job also uses devices that were not chosen, through {theirs[0]}"
         return None
 
+    def restarts(self, launcher: Process) -> bool:
+        return launcher.called(AGENTS) or launcher.pid in self.facts.respawners
+
     @staticmethod
     def neighbour(who: str) -> tuple[str, str]:
         return "neighbour", f"it only has the device open; {who} computes on another"
 
-    def out_of_scope(
-        self, holder: Holder, line: list[Process], container: Container | None, targeted: bool
-    ) -> tuple[str, str] | None:
+    def out_of_scope(self, holder: Holder, container: Container | None, targeted: bool) -> tuple[str, str] | None:
         scope, owner = self.policy.scope, holder.owner
         if targeted or scope == "all":
             return None
-        if owner.kind == "container":
+        if scope == "targets":
+            return "not_targeted", "it does not match targets, and scope is targets"
+        if self.boxed(holder):
             if owner.uid not in (None, self.facts.uid) or not container:
-                return "other_user", "it is in a container of another account's engine"
+                return "other_user", "it is in a container that no engine of this account knows"
             return ("container", "it is in a container, and scope is orphans") if scope == "orphans" else None
         if holder.uid != self.facts.uid:
             return "other_user", f"it is another account's, and scope is {scope}"
-        return watcher(line, self.facts.table, self.facts.callers) if scope == "orphans" else None
+        return self.watcher(holder.pid) if scope == "orphans" else None
 
     def beyond_us(self, holder: Holder, container: Container | None, whole: bool) -> tuple[str, str] | None:
         if whole and not container:
