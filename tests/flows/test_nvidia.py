@@ -78,9 +78,17 @@ def test_compute_instances_of_one_gpu_instance_are_one_pool(host, way):
     found = info(host, way)
     first, second = found["devices"][:2]
     assert first["pool_id"] == second["pool_id"] and len({device["pool_id"] for device in found["devices"]}) == 4
+    assert [device["used_bytes"] // GIB for device in found["devices"]] == [16, 16, 0, 0, 0]
     assert [(one["pid"], one["used_bytes_by_device"]) for one in found["holders"]] == [(pid, {second["id"]: 16 * GIB})]
     assert second["nodes"] == ["/dev/nvidia-caps/nvidia-cap293"]
     assert {"/dev/nvidia-caps/nvidia-cap291", "/dev/nvidia2"} <= set(second["shared_nodes"])
+
+
+@pytest.mark.profile("h200-mig")
+def test_a_refused_hold_names_the_sibling_that_has_its_memory(host):
+    pid = host.holder("1=60G")
+    failed = host.failure("hold", devices=0, size="20G")
+    assert f"(pid {pid}," in failed["msg"] and "no visible holder" not in failed["msg"]
 
 
 @ways
@@ -121,6 +129,9 @@ def test_the_file_cache_on_a_gpu_that_is_a_numa_node_counts_as_free(host, way):
     (device,) = info(host, way)["devices"]
     assert device["keeps_freed"] and device["used_bytes"] == 10 * GIB
     assert device["free_bytes"] == (97871 - 479) * MIB - 10 * GIB
+    write("/sys/bus/node/devices/node1/cpulist", "0-71")
+    (device,) = info(host, way)["devices"]
+    assert not device["keeps_freed"] and device["used_bytes"] == 50 * GIB, "a processor's node is not the GPU's"
 
 
 @pytest.mark.profile("gh200+nvidia-1")
@@ -187,12 +198,12 @@ def test_a_pod_whose_pci_shows_no_card_and_whose_libraries_are_off_the_path_work
 
 @pytest.mark.profile("nvidia-8")
 def test_a_slow_start_is_awaited_and_explained_and_a_hang_is_bounded(host):
-    driver.load_libraries()
     devices = probe("devices")
     assert 60 < devices.patience() < 180
     devices.DRIVER_TIMEOUT, devices.SLOW_SECONDS = -0.5, 0.5  # one card would get half a second
     host.run("simgpu fault slow 0.8")
-    assert len(devices.read_devices()) == 8 and "nvidia-smi -pm 1" in devices.warnings()[0]
+    found = host.call("info")
+    assert len(found["devices"]) == 8 and "nvidia-smi -pm 1" in found["warnings"][0]
     probe("nvidia").SECONDS_PER_CARD = 0
     host.run("simgpu fault hang")
     failed = host.failure("info")

@@ -52,7 +52,8 @@ def test_nvidia_smi_xml(path, expected):
     text = path.read_text()
     reading = nvidia_smi.parse_report(text)
     assert len({device.id for device in reading.devices}) == (stated(expected, "MIG devices") or 1)
-    assert not reading.gaps
+    assert len({device.pool for device in reading.devices}) == len(reading.devices)
+    assert not reading.gaps and not any(device.single_context or device.health for device in reading.devices)
     listed = re.findall(r"pid (\d+) \((\S+)\)=(\d+) MiB", expected)
     assert {(use.pid, use.computes, use.used_bytes) for use in reading.uses} == {
         (int(pid), kind != "G", int(size) * MIB) for pid, kind, size in listed
