@@ -110,6 +110,10 @@ holders:
     name: {description: Its name., type: str, sample: llama-server}
     used_bytes: {description: What it holds on these devices together., type: int, sample: 32212254720}
     used_bytes_by_device: {description: "The same, by device id.", type: dict, sample: {0000:c5:00.0: 32212254720}}
+    ram_bytes:
+      description: On unified memory, the ordinary memory that it has besides, such as managed weights. Else null.
+      type: int
+      version_added: 0.2.0
     devices:
       description: The ids of the devices that it uses or has open.
       type: list

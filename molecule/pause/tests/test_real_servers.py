@@ -131,6 +131,10 @@ def test_an_ollama_that_we_may_not_stop_is_unloaded_and_unloaded_again(fresh):
     assert (hows(result), result["paused"][0]["can_reload"], held(host)) == ({"ollama": "unloaded"}, True, 0)
     assert "only root may stop a system unit" in result["summary"]
     assert not pause(host, need="70G")["changed"]
+    # A second keeper that kept it empty would undo alice's restore, and root could even stop it.
+    for user in ("carol", "root"):
+        second = pause(host, user=user, need="4G", exclusive=True)
+        assert not second["paused"] and "of alice has paused it" in second["summary"]
     assert host.http(f"{OLLAMA}/api/embed", {"model": "embed", "input": "hi", "keep_alive": -1})
     wait_until(lambda: held(host) == 0)
     receipt = call(host, "gpu_lease", state="released")["receipt"]

@@ -172,6 +172,7 @@ def _holder_view(holder: Holder, seen: Snapshot, leases: LeasesByMarker) -> dict
         "name": holder.name and printable(holder.name),
         "used_bytes": None if not memory or None in memory.values() else holder.bytes_on(ids),
         "used_bytes_by_device": memory,
+        "ram_bytes": holder.ram or None,
         "devices": [device_id for device_id in ids if device_id in memory or device_id in holder.opened],
         "owner": holder.owner._asdict(),
         "lease": leases.get(marker or ""),

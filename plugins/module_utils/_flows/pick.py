@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from .._probe import attachments
+from .._probe import apu, attachments
 from .._probe.model import Device, Holder, Snapshot
 from .._probe.selection import worth_using
 from .._servers.recognise import server_of
@@ -73,7 +73,8 @@ def choose(
     if all(len(group) < request.count for group in _by_vendor(fitting)):
         sizes = listed(f"{device.index}: {show_size(device.total_bytes)}" for device in worth_using(seen.devices))
         sharing = " Some of them share one memory." if any(device.pool_id for device in fitting) else ""
-        raise Failure("no_device", f"This host can never offer {request}. It has {sizes}.{sharing}")
+        advice = "".join(map(apu.limit_advice, worth_using(seen.devices)))
+        raise Failure("no_device", f"This host can never offer {request}. It has {sizes}.{sharing}{advice}")
     ranks = {}
     for device in fitting:
         rank = _rank(request, seen, device, can_pause)

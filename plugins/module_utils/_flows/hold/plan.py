@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..._probe import apu
 from ..._probe.access.variables import BY_VENDOR
 from ..._probe.cpu import SystemMemory
 from ..._probe.model import Device
@@ -48,8 +49,7 @@ def require_holdable(device: Device, request: Request) -> None:
 
 def reserve(device: Device, system: SystemMemory) -> int:
     """What the system keeps for itself. An APU's carve-out is not the system's."""
-    carved_out = device.pools is not None and device.total_bytes == device.pools.get("vram_total_bytes")
-    if not device.unified or carved_out:
+    if not device.unified or apu.is_carved_out(device):
         return 0
     return max(_LEAST_RESERVE, int((system.total or 0) * _RESERVE_SHARE))
 
@@ -88,4 +88,6 @@ def refusal(request: Request, wanted: HoldLimits, device: Device, held: int, oth
     state += f" beside the {show_size(held)} held already" if held else ""
     state += f", and the system keeps {show_size(wanted['reserve'])}" if wanted["reserve"] else ""
     message = f"Cannot hold {request} on {device.label}: {state}. {others} Ask for less, or choose another device."
-    return Failure("not_enough_memory", message, device=device.id, free_bytes=device.free_bytes)
+    return Failure(
+        "not_enough_memory", message + apu.limit_advice(device), device=device.id, free_bytes=device.free_bytes
+    )
