@@ -19,7 +19,7 @@ def machine(*parts):
     "gb10",
     "amd-igpu",
     {"profile": "amd-igpu", "model": "strix-point", "carve_out": "48G"},
-    "strix-halo",
+    {"profile": "strix-halo", "model": "halo-380"},
     "strix-halo-96",
     {"profile": "amd-2", "count": 1},
     "intel-igpu",

@@ -84,7 +84,7 @@ def _device_line(device: Device, seen: Snapshot) -> str:
     name = device.label[0].upper() + device.label[1:]
     line = f"{name}: {show_size(device.free_bytes)} free of {show_size(device.total_bytes)}"
     line += f"; its health is {printable(device.health)}" if device.health else ""
-    users = listed((holder.describe([device.id]) for holder in seen.users_of(device.id)), most=4)
+    users = listed((holder.describe(seen.pool_of(device)) for holder in seen.users_of(device.id)), most=4)
     return f"{line}; used by {users}" if users else line
 
 

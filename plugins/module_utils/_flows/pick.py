@@ -128,5 +128,5 @@ def _rank(
 def _obstacle(seen: Snapshot, device: Device, claimed: Mapping[str, str]) -> str:
     if device.id in claimed:
         return f"device {device.index} is in {claimed[device.id]}"
-    users = "".join(f" beside {holder.describe([device.id])}" for holder in seen.users_of(device.id)[:1])
+    users = "".join(f" beside {holder.describe(seen.pool_of(device))}" for holder in seen.users_of(device.id)[:1])
     return f"device {device.index} has {show_size(device.free_bytes)} free{users}"

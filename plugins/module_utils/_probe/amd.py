@@ -14,8 +14,9 @@ from .model import Device, Reader, Reading, Use
 NAME, PCI_VENDOR = "AMD", 0x1002
 KFD = "/sys/class/kfd/kfd"
 _MOST_IDLE = 300 * MIB
-# Desktop and laptop processors have 4 to 44 SIMDs. A Strix Halo has 64 or 80, and an MI300A 912.
+# Desktop and laptop processors have 4 to 44 SIMDs. An MI300A has 912.
 _MOST_SMALL_SIMDS = 48
+_STRIX_HALO = 110501  # it has up to 80, and is made for large models even with 32
 
 
 class Node(NamedTuple):
@@ -85,6 +86,10 @@ def topology() -> list[Node]:
     return nodes
 
 
+def _is_small(nodes: list[Node]) -> bool:
+    return sum(node.simds for node in nodes) <= _MOST_SMALL_SIMDS and all(node.target != _STRIX_HALO for node in nodes)
+
+
 def _uses(ids: dict[int, str]) -> list[Use]:
     sizes = (
         Use(int(pid), device_id, read_int(f"{KFD}/proc/{pid}/vram_{gpu_id}"))
@@ -121,7 +126,7 @@ class _Card:
             shared_nodes=("/dev/kfd",) if os.path.exists("/dev/kfd") else (),
             display_nodes=card.display_nodes,
             # One that KFD does not list is of no use to ROCm.
-            small_integrated=self.apu and sum(node.simds for node in nodes) <= _MOST_SMALL_SIMDS,
+            small_integrated=self.apu and _is_small(nodes),
         )
         if len(nodes) > 1:
             self.devices = [

@@ -127,7 +127,7 @@ def others_on(seen: Snapshot, device: Device, step: HoldStep | None) -> str:
     for holder in seen.users_of(device.id):
         if not step or marker_of(holder.pid) != step["id"]:
             whose = "" if holder.uid is None else f" of {processes.user_name(holder.uid)}"
-            names.append(holder.describe([device.id]) + whose)
+            names.append(holder.describe(seen.pool_of(device)) + whose)
     if seen.unexplained(device) > 8 * SLACK:
         names.append(f"{show_size(seen.unexplained(device))} with no visible holder")
     return f"The rest is with: {listed(names)}." if names else "No other process holds memory there."

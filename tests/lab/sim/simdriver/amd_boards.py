@@ -15,6 +15,7 @@ MODELS = {
     "radeon": {"name": "AMD Radeon PRO W7900", "chip": 0x7448, "gfx": 110000, "simds": 192},
     "instinct": {"name": "AMD Instinct MI300X", "chip": 0x74A1, "gfx": 90402, "simds": 304},
     "halo": {"name": "AMD Radeon 8060S", "chip": 0x1586, "gfx": 110501, "simds": 80},
+    "halo-380": {"name": "AMD Radeon 8040S", "chip": 0x1586, "gfx": 110501, "simds": 32},
     "strix-point": {"name": "AMD Radeon 890M", "chip": 0x150E, "gfx": 110500, "simds": 32},
     "raphael": {"name": "AMD Radeon Graphics", "chip": 0x164E, "gfx": 100306, "simds": 4},
 }
