@@ -139,6 +139,7 @@ class Snapshot(NamedTuple):
     gaps: list[str]  # what could not be seen, and why
     siblings: Sequence[Device] = ()  # not chosen, but sharing a chosen device's memory; their holders are listed too
     contained: bool = False  # we are in a container, where the driver's pids can be the host's
+    resident: int = 0  # the system memory of all processes; read only beside a unified device that has holders
 
     @property
     def complete(self) -> bool:
@@ -188,8 +189,9 @@ class Snapshot(NamedTuple):
         pool, size = self.pool_of(device), self.unexplained(device) - self.lingering(device)
         if self.contained:
             size += sum(one.bytes_on(pool) for one in self.holders if one.identity and not one.confirmed)
-        if device.unified and not device.pools:  # its use is only the sum of the list, so ask the system
-            size += max(0, _taken_as_ram(device) - sum(one.ram for one in self.holders))
+        # System memory that no process shows, and that is far more than a kernel's, is some driver's.
+        unshown = _taken_as_ram(device) - max(self.resident, sum(one.ram for one in self.holders))
+        size += unshown if unshown > (device.total_bytes or 0) // 25 else 0
         is_listed = any(one.bytes_on(pool) for one in self.holders if not one.identity)
         return size if size > device.slack or is_listed else 0
 
@@ -205,12 +207,12 @@ class Snapshot(NamedTuple):
     def explains(self, holders: Sequence[Holder], device: Device) -> bool:
         """Whether the driver's word on these will do: they hold more than a context, or are listed only elsewhere.
 
-        Of a process with managed memory it lists only the context, but on a unified device `ram` has the rest.
+        Of a process with managed memory it lists only the context. On a unified device, `ram` has the rest.
         """
         stated = [(key, size or 0) for one in holders for key, size in one.memory.items() if key != CPU]
         if stated and all(key not in self.pool_of(device) for key, _size in stated):
             return True
-        return sum(size for _key, size in stated) > (0 if device.unified else CONTEXT_BYTES)
+        return sum(size for _key, size in stated) + sum(one.ram for one in holders) > CONTEXT_BYTES
 
 
 def _taken_as_ram(device: Device) -> int:

@@ -55,7 +55,9 @@ def snapshot(wanted: object = "all", *, neighbours: bool = False) -> Snapshot:
             if holder := holders.get(use.pid) or _holder(use.pid, {}, frozenset()):
                 holders[use.pid] = holder._replace(memory={**holder.memory, CPU: use.used_bytes})
     largest_first = sorted(holders.values(), key=lambda holder: (-holder.bytes_on(ids), holder.pid))
-    return Snapshot(chosen, largest_first, gaps, siblings, _contained())
+    shares_ram = holders and any(device.unified and device.id != CPU for device in chosen)
+    resident = sum(use.used_bytes or 0 for use in cpu.uses()) if shares_ram else 0
+    return Snapshot(chosen, largest_first, gaps, siblings, _contained(), resident)
 
 
 def by_process(uses: list[Use]) -> list[Use]:

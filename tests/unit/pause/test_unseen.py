@@ -84,6 +84,13 @@ def test_anonymous_memory_that_the_driver_counts_too_is_not_added():
     assert Snapshot([chip], [server], []).held([server], chip) == 80 * GIB
 
 
+def test_system_memory_that_no_process_shows_may_be_a_small_users_of_an_apu():
+    apu = Device("a", 0, "amd", "APU", True, 124 * GIB, GIB // 4, 38 * GIB, pools={"gtt_used_bytes": GIB // 4})
+    server = holder(1, {"a": GIB // 4})
+    assert Snapshot([apu], [server], [], resident=2 * GIB).may_hold(apu) == [server]
+    assert Snapshot([apu], [server], [], resident=83 * GIB).may_hold(apu) == []
+
+
 def test_neither_a_desktop_nor_the_clients_of_mps_take_the_one_context():
     card, desktop, job = CARD._replace(single_context=True), holder(1, {"a": 9}, computes=False), holder(2, {"a": 9})
     assert contexts.others(Snapshot([card], [desktop, job], []), ()) == [(card, job)]
