@@ -69,6 +69,7 @@ class Api:
         self.listener: Listener | None = None  # as the server sees it
         self.address: http.Address | None = None  # as we reach it
         self.given_key = key
+        self.holds_unlisted = False  # a pause has found that it may hold more than the driver's list says
         # Anyone can read a command line, but another user's key is not ours to use.
         self.ours = os.geteuid() in (0, processes.uid(pid))
 

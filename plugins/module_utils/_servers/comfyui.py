@@ -3,9 +3,10 @@
 
 from __future__ import annotations
 
-from .._probe.model import CONTEXT_BYTES
-from .._probe.snapshot import snapshot
+from .._probe import devices
+from .._probe.snapshot import by_process
 from .._system.errors import Failure
+from .._system.quantities import GIB
 from .api import Api, Outcome, named, rows
 from .model import Model
 
@@ -44,11 +45,10 @@ class Adapter(Api):
         return {}  # the next job does
 
     def _holds_more_than_a_context(self) -> bool:
+        if self.holds_unlisted:
+            return True
         try:
-            seen = snapshot("all")
+            uses = by_process(devices.survey("all", with_uses=True).reading.uses)
         except Failure:
             return False
-        own = [holder for holder in seen.holders if holder.identity and holder.pid == self.pid]
-        if any(seen.held(own, device) for device in seen.devices):
-            return any(seen.held(own, device) > CONTEXT_BYTES for device in seen.devices)
-        return any(holder in own for device in seen.devices for holder in seen.may_hold(device))
+        return any(use.pid == self.pid and (use.used_bytes or 0) > GIB for use in uses)

@@ -9,7 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from .._probe.snapshot import snapshot
+from .._probe.devices import survey
+from .._probe.snapshot import by_process
 from .._record import returns
 from .._record.lease import Lease
 from .._record.record_types import Return
@@ -100,11 +101,8 @@ def _is_awake(step: ModelsStep, api: Api) -> bool:
         sum(step["held_bytes"].values()),
         processes.family([api.pid]),
     )
-    if not freed:
-        return False
-    seen = snapshot(list(step["held_before"]))
-    holders = [holder for holder in seen.holders if holder.identity and holder.pid in family]
-    return sum(seen.held(holders, device) for device in seen.devices) > before - freed / 2 > 0
+    uses = by_process(survey(list(step["held_before"]), with_uses=True).reading.uses) if freed else []
+    return sum(use.used_bytes or 0 for use in uses if use.pid in family) > before - freed / 2 > 0
 
 
 def _has_port(step: ModelsStep) -> bool:

@@ -41,6 +41,8 @@ def examine(targets: list[Target], settings: Settings, devices: list[Device]) ->
 
 
 def _examined(target: Target, everyone: list[Target], settings: Settings, unified: bool) -> Target:
+    for server in target.servers:
+        server.api.holds_unlisted = bool(target.may_hold)
     answers = tuple(map(ask, target.servers))
     target = target._replace(answers=answers, no_unload=why_no_unload(target.servers, answers, unified))
     if target.blocks and not all(server.api.LOADS_IN_CHILDREN for server in target.servers):
