@@ -8,7 +8,7 @@ SANITY = .venv$(CORE:%=-%)
 TOOLS = PATH="$(CURDIR)/.venv/bin:$$PATH"
 LAB = $(TOOLS) PYTHONPATH="$(CURDIR)/tests:$(CURDIR)/collections" python
 
-.PHONY: help train check lint sanity test versions scenario demo crashes soak bench lab dist venv environments linters ruff mypy ansible-lint
+.PHONY: help train hardware wheels replay check lint sanity test versions scenario demo crashes soak bench lab dist venv environments linters ruff mypy ansible-lint
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -16,6 +16,15 @@ help:
 train: .venv-train/installed ## Train a tiny model on this machine; needs no root, GPU or engine
 	.venv-train/bin/ansible-playbook -i localhost, -c local train.yml -e @examples/local.yml \
 		-e '{"ansible_python_interpreter": "$(CURDIR)/.venv-train/bin/python"}' $(ARGS)
+
+hardware: ## The whole story on this machine's GPU; PYTHON must have torch
+	$(PYTHON) tests/hardware $(ARGS)
+
+wheels: ## What `make hardware` needs on an offline machine: ARGS='--python 3.12 --machine x86_64'
+	$(PYTHON) tests/hardware wheels $(ARGS)
+
+replay: ## Give the raw readings in a report of `make hardware` to today's parsers: REPORT=FILE
+	$(PYTHON) tests/hardware replay $(if $(REPORT),--report "$(REPORT)")
 
 check: ruff mypy ## Style, types, unit and flow tests, and the promises of earlier releases
 	$(TOOLS) pytest -q tests/unit tests/promises

@@ -22,6 +22,7 @@ build_ignore:
   - dist
   - gpu-usage
   - gpulease-*
+  - hardware-report.json
   - molecule
   - pins
   - pyproject.toml

@@ -153,6 +153,15 @@ def ray():
     return _step(RAY.name, [pins], make)
 
 
+def wheels():
+    """What `make wheels` prepares, for the hosts' own Python."""
+    python = (ROOT / "usr/bin/python3").readlink().name.removeprefix("python")
+    program = REPO / "tests/hardware"
+    options = ["--python", python, "--machine", os.uname().machine]
+    inputs = [python, REPO / "pins/train.txt", program / "wheels.py"]
+    return _step("wheels", inputs, lambda folder: call(sys.executable, program, "wheels", "--wheels", folder, *options))
+
+
 def build(steps=(root, tools, sim, ray)):
     umask = os.umask(0o022)
     try:

@@ -22,7 +22,7 @@ from .common import REPO, unavailable
 # Lab tests spend part of their time waiting, so it takes three to fill two cores.
 WORKERS = 3
 # The slowest come first, so that the workers end together. A scenario not named here goes before them all.
-ORDER = ["pause", "story", "shared", "faults", "fleet", "clear", "monitor", "released", "default"]
+ORDER = ["pause", "story", "shared", "faults", "fleet", "clear", "monitor", "hardware", "released", "default"]
 # Ends a step that hangs. On a slow machine the longest step needs over 20 minutes.
 TIMEOUT = 30 * 60
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
