@@ -202,7 +202,10 @@ def load(vendor: str, folders: str) -> Cuda | Hip | Acl:
 
 def system_available() -> int:
     with open("/proc/meminfo") as file:
-        return sum(int(line.split()[1]) << 10 for line in file if line.startswith(("MemAvailable:", "GPUReclaim:")))
+        sizes = {line.split(":")[0]: int(line.split()[1]) << 10 for line in file if line.startswith(("Mem", "GPU"))}
+    available = sizes.get("MemAvailable", 0)
+    with_pool = available + sizes.get("GPUReclaim", 0)
+    return with_pool if with_pool <= sizes["MemTotal"] else available  # the kernel's count of that pool can run away
 
 
 class Pile:
