@@ -140,6 +140,14 @@ def test_in_exclusive_compute_mode_the_smallest_orphan_is_in_the_way(host):
     assert reasons(host.call("clear")["cleared"]) == {orphan: "orphan"}
 
 
+@pytest.mark.profile("nvidia-1+amd-igpu+intel")
+def test_a_desktops_other_graphics_do_not_fail_a_clear_of_its_card(host):
+    orphan = host.holder("0=40G")
+    assert reasons(host.call("clear", need="60G")["cleared"]) == {orphan: "orphan"}
+    token = host.call("lease")["token"]
+    assert len(host.call("clear", need="60G", token=token)["devices"]) == 1
+
+
 @pytest.mark.profile("jetson")
 def test_a_device_with_no_figures_is_no_fault_of_the_host(host):
     result = host.failure("clear")

@@ -13,7 +13,12 @@ MARKS = {
     "github": lambda n: {"GITHUB_ACTIONS": "true", "RUNNER_TRACKING_ID": f"github_{n}"},
     "gitlab": lambda n: {"CI_JOB_ID": str(n)},
     "buildkite": lambda n: {"BUILDKITE_JOB_ID": str(n)},
-    "jenkins": lambda n: {**JENKINS, "BUILD_ID": str(n), "BUILD_TAG": f"jenkins-gpu-{n}"},
+    "jenkins": lambda n: {
+        **JENKINS,
+        "JENKINS_SERVER_COOKIE": "5f0e",
+        "BUILD_ID": str(n),
+        "BUILD_TAG": f"jenkins-gpu-{n}",
+    },
 }
 GONE, SPARED = {20: "!launcher", 21: "!orphan"}, {21: "llm_server"}
 
@@ -50,6 +55,7 @@ def test_a_server_is_an_orphan_once_no_process_of_its_job_has_a_runner_above_it(
         job("gitlab", CI_JOB_ID=""),
         job("jenkins", JENKINS_NODE_COOKIE="dontKillMe"),
         job("jenkins", BUILD_ID="dontKillMe"),
+        job_of({**JENKINS, "BUILD_ID": "1"}),
     ],
 )
 def test_a_persons_server_and_one_that_a_job_deployed_on_purpose_are_spared(mark):

@@ -24,14 +24,15 @@ def job_of(env: Mapping[str, str]) -> Job | None:
     if "GITHUB_ACTIONS" in env and not env.get("RUNNER_TRACKING_ID", "").startswith("github_"):
         return Job("github", None)
     if "JENKINS_URL" in env:
-        kept = not all(re.search(r"\d", env.get(name, "1")) for name in ("BUILD_ID", "JENKINS_NODE_COOKIE"))
+        cookie = env.get("JENKINS_NODE_COOKIE", env.get("JENKINS_SERVER_COOKIE", ""))  # a restore drops both
+        kept = not all(re.search(r"\d", value) for value in (cookie, env.get("BUILD_ID", "1")))
         build = None if kept else env.get("BUILD_TAG") or env.get("BUILD_ID")
         return Job("jenkins", build, f"{env.get('NODE_NAME')}#{env.get('EXECUTOR_NUMBER')}")
     return next((Job(system, env[name] or None) for system, name in _MARKS if name in env), None)
 
 
 def is_involved(line: list[Process]) -> bool:
-    return bool(job_in(line) or re.fullmatch(_UNITS, line[0].unit or ""))
+    return bool(job_in(line) or re.fullmatch(_UNITS, own_part(line)[-1].unit or ""))
 
 
 def job_in(line: list[Process]) -> Job | None:

@@ -66,7 +66,7 @@ class Process(NamedTuple):
     serves: bool = False  # it listens on a socket and holds no device memory; looked up only for launchers
     ranked: bool = False  # a distributed launcher gave it, or what launched it, a rank
     job: Job | None = None
-    unit: str | None = None  # the service that it is in
+    unit: str | None = None  # the service that it is in, and descends from
 
     @property
     def pid(self) -> int:

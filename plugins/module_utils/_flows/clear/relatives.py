@@ -93,7 +93,8 @@ def _process(stat: processes.Stat) -> Process:
         leaderless=stat.group > 0 and (leader is None or leader.exited),
         ranked=any(name in env for name in _RANKS),
         job=ci.job_of(env),
-        unit=owner_of(stat.pid).service,
+        # A person's server that a job paused can be restored in the runner's unit, but without this variable.
+        unit=owner_of(stat.pid).service if "INVOCATION_ID" in env else None,
     )
 
 

@@ -1,0 +1,151 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The CI recipe, as docs/recipes.md has it, run by a runner's ordinary account; and what containers leave."""
+
+import io
+import re
+import tarfile
+import uuid
+from importlib.util import find_spec
+from pathlib import Path
+
+import yaml
+from lab import REPO, wait_until
+from lab.llm import SERVERS, await_health, held, standin
+
+SECTION = (REPO / "docs/recipes.md").read_text().partition("## A CI runner")[2].partition("\n## ")[0]
+RECIPE, WORKFLOW = re.findall(r"```yaml\n(.*?)```", SECTION, re.DOTALL)
+JOB = yaml.safe_load(WORKFLOW)["jobs"]["gpu"]
+TESTS, GIVE_BACK = (step["run"] for step in JOB["steps"][-2:])
+TEMP, CHECKOUT = "/home/carol/temp", "/srv/checkout"
+# It needs the memory and the containers' names, and then does what the test has put in `verdict`.
+PYTEST = """#!/bin/sh -e
+simgpu hold @0=70G @1=70G --seconds 0.01
+test -z "$(docker ps -aq --filter name=ci_sglang --filter name=ci_idle)"
+echo collected
+exec sh verdict
+"""
+SUITE = "import subprocess, sys, time; subprocess.Popen(sys.argv[1:]); time.sleep(600)"
+
+
+def install(host):
+    """In place of the workflow's step that downloads them: this machine's Ansible, and this checkout."""
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as archive:
+        parts = {f"collections/ansible_collections/gpulease/core/{n}": REPO / n for n in ("plugins", "roles", "meta")}
+        parts["collections/ansible_collections/gpulease/core/playbooks"] = REPO / "playbooks"
+        for name in ("ansible", "jinja2", "markupsafe", "yaml", "packaging", "resolvelib"):
+            parts[f"lib/{name}"] = find_spec(name).submodule_search_locations[0]
+        parts["lib/jinja2.dist-info"] = next(Path(parts["lib/jinja2"]).parent.glob("[Jj]inja2-*.dist-info"))
+        parts["callback"] = REPO / "tests/lab/callback"
+        for name, source in parts.items():
+            archive.add(source, name, filter=lambda member: None if "__pycache__" in member.name else member)
+    host.run(f"mkdir -p {TEMP}/packed && tar -xC {TEMP}", "carol", stdin=data.getvalue())
+    program = f"import sys; sys.path[0] = '{TEMP}/lib'; from ansible.cli.playbook import main; main()"
+    host.write(f"{TEMP}/ansible-playbook", f"#!/usr/bin/python3\n{program}\n", "carol", mode=0o755)
+    host.write("/srv/venv/bin/pytest", PYTEST, mode=0o755)
+    host.write(f"{CHECKOUT}/ci/gpu.yml", RECIPE)
+
+
+def step(host, script, run, how="exec {}"):
+    """As the runner runs one."""
+    path = f"{TEMP}/{uuid.uuid4().hex}.sh"
+    host.write(path, script, "carol")
+    env = {
+        **JOB["env"],
+        **marks(run),
+        "ANSIBLE_COLLECTIONS_PATH": f"{TEMP}/collections",
+        # So that Ansible packs each module once, as in the lab's other plays.
+        "ANSIBLE_CALLBACK_PLUGINS": f"{TEMP}/callback",
+        "GPULEASE_LAB_PACKED": f"{TEMP}/packed",
+        "GPULEASE_LAB_EVENTS": f"{TEMP}/events",
+        "PLAYBOOK": f"{TEMP}/ansible-playbook",
+        "GITHUB_OUTPUT": f"{TEMP}/output",
+        "RUNNER_TEMP": TEMP,
+        "RUNNER_NAME": "runner-a",
+    }
+    line = how.format(f"bash --noprofile --norc -eo pipefail {path}")
+    return host.run(line, "carol", env=env, cwd=CHECKOUT, check=False, timeout=300)
+
+
+def marks(run):
+    return {"GITHUB_ACTIONS": "true", "RUNNER_TRACKING_ID": f"github_{run}"}
+
+
+def test_the_recipe_clears_what_a_killed_job_left_and_its_step_tells_the_endings_apart(other):
+    gpus = other("nvidia-8")
+    host = gpus.host
+    install(host)
+    host.load_image("python", "docker", "carol")
+    host.write("/tmp/suite.py", SUITE)
+    server = standin("sglang serve --port 30000", "0=40G,1=20G")
+    suite = host.spawn(f"nohup python3 /tmp/suite.py {server}", "carol", env=marks(1))
+    mounts = f"-v {SERVERS}:{SERVERS}:ro -v /opt/lab/sim:/opt/lab/sim:ro"
+    host.run(f"docker run -d --init --name ci_sglang --gpus device=1 {mounts} localhost/python sleep 600", "carol")
+    host.run(f"docker exec -d ci_sglang {standin('sglang serve', '@0=40G')}", "carol")
+    idle = {"ci_idle": "--gpus all", "ci_other": "--gpus device=2", "database": ""}
+    for name, options in idle.items():
+        host.run(f"docker run -d --init --network none --name {name} {options} localhost/python sleep 600", "carol")
+    host.unit("llm", standin("vllm serve m --port 8000", "0=30G"), "carol")
+    elsewhere = host.spawn(standin("sglang serve --port 30001", "2=40G"), "carol", env=marks(0))
+    client = host.spawn(["python3", "-c", "import time; time.sleep(600)", "test_sglang.py"], "carol")
+    await_health(host, 8000, 30000, 30001)
+    wait_until(lambda: held(host, 1) == 60)
+    left = [suite.pid, *map(int, host.out("pgrep -f 'sglang serve --port 30000$'").split())]
+
+    host.write(f"{CHECKOUT}/verdict", "exit 0")
+    result = step(host, TESTS, 2)
+    assert result.rc == 0 and "collected" in result.stdout, result.stdout + result.stderr
+    assert not any(map(host.alive, left)) and not host.http("localhost:30000/health")
+    assert (held(host, 0), held(host, 1), held(host, 2)) == (30, 0, 40) and host.http("localhost:8000/health")
+    assert set(host.out("docker ps -a --format '{{.Names}}={{.State}}'").split()) == {
+        "ci_other=running",
+        "database=running",
+    }
+    assert elsewhere.alive() and client.alive()
+
+    # The last step stops tests whose first lines have come through the pipe. What they print is not their reason.
+    host.write(f"{CHECKOUT}/verdict", "echo '    reason: probe_failed'; exec sleep 601")
+    step(host, TESTS, 3, f"({{}}; echo exited $?) >{TEMP}/live 2>&1 </dev/null &")
+
+    def shown():
+        return host.out(f"cat {TEMP}/live", check=False)
+
+    wait_until(lambda: "reason:" in shown(), 200, shown)
+    assert host.ok("pgrep -xf 'sleep 601'"), shown()
+    assert step(host, GIVE_BACK, 3) and not host.ok("pgrep -xf 'sleep 601'") and host.http("localhost:8000/health")
+    wait_until(lambda: "\nexited " in shown(), 200, shown)
+    assert shown().endswith("::error title=Tests failed::See the log above.\nexited 1"), shown()
+
+    host.run("simgpu fault mismatch")
+    result = step(host, TESTS, 4)
+    assert result.rc == 123 and "runner-a needs attention: probe_failed" in result.stdout, result.stdout
+
+
+def test_an_unmarked_server_in_a_runners_unit_is_left_over_unless_it_was_restored_there(gpus, reasons):
+    host = gpus.host
+    left, restored = (standin(f"sglang serve --port 3000{n}", f"{n}=30G") for n in range(2))
+    host.write("runsvc.sh", f"({left} &); (env -u INVOCATION_ID {restored} &); exec sleep 600", "alice")
+    gpus.cleanups.append(("systemctl --user stop actions.runner.a", "alice"))
+    host.unit("actions.runner.a.service", "sh runsvc.sh", "alice")
+    await_health(host, 30000, 30001)
+    result = gpus.clear()
+    assert sorted(reasons(result["cleared"]).values()) == ["launcher", "orphan"], result
+    assert host.http("localhost:30001/health") and host.active("actions.runner.a", "alice") and not held(host)
+
+
+def test_workers_in_the_control_group_of_a_removed_container_are_orphans(gpus, reasons):
+    scope = f"systemd-run --scope --collect --unit docker-{'ab' * 32} {{}}"
+    left = gpus.orphan("0=22G --title VLLM::Worker", "root", scope)
+    running = gpus.container("docker", "root", "serving", "@0=20G", "--gpus device=0")
+    result = gpus.clear(user="root", need="50G")
+    assert reasons(result["cleared"]) == {left: "orphan"} and reasons(result["spared"]) == {running: "container"}
+
+
+def test_in_a_rented_pod_an_orphan_is_cleared_and_the_rest_counts_as_the_servers(fresh, reasons):
+    pod = fresh("nvidia-1", pod=True)
+    pod.spawn(standin("vllm serve m --port 8000", "0=30G"))
+    orphan = int(pod.out("setsid simgpu hold 0=45G --title VLLM::EngineCore --detach 2>/dev/null"))
+    await_health(pod, 8000)
+    result = pod.call("gpu_vram_clear", user="root")
+    assert not result.get("failed") and reasons(result["cleared"]) == {orphan: "orphan"}, result
+    assert "30 GiB; what was spared may hold it" in result["summary"] and pod.http("localhost:8000/health")
