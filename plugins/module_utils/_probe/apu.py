@@ -63,7 +63,9 @@ def freed_pages(meminfo: Mapping[str, int]) -> int:
     """An estimate of TTM's pool: the memory that nothing else explains. The kernel gives it to whoever asks."""
     cards = drm.cards("amdgpu")
     gtt = [drm.size(card, "mem_info_gtt_used") for card in cards]
-    if not {"MemAvailable", "AnonPages"} <= set(meminfo) or None in gtt:  # else processes would count as pool
+    if "MemAvailable" not in meminfo or None in gtt:
+        return 0
+    if "AnonPages" not in meminfo and any(gtt):  # a user's managed weights would count as pool
         return 0
     if not any(is_apu(card) or not drm.size(card, "mem_info_vram_total") for card in cards):
         return 0
