@@ -16,6 +16,13 @@ releases:
         - gpu_hold, train - ``lend`` and ``train_hold_lend`` give a job only a part of a hold.
         - gpu_info, gpu_lease - every account sees each lease's claim. ``pick`` passes over claimed devices, and a named
           one is ``busy`` unless the ``need`` fits beside the claim.
+        - gpu_vram_clear - ``scope=targets`` ends only the targets, and ``spared_bytes`` says what the spared still hold.
+          The roles have ``clear_grace`` and ``clear_remove_containers``.
+        - gpu_vram_clear - ``targets`` also ends orphaned launchers, idle containers that it names, and Vulkan trainers.
+        - llm_pause - a server that the driver misreports, as in a rented pod, is paused and measured, and put back if
+          that did not help.
+        - Exclusive compute mode, GH200, Jetson, the Ascend 950 and a chip's health are recognised.
+        - "``make hardware`` tries everything on a real GPU, and writes a report."
         - gpu_hold - ``state=prepared`` checks the options and pulls the image, with no lease.
         - gpu_info - a damaged receipt is named, and an unreadable lease has the ``reason`` ``bad_record``.
         - gpu_lease - the receipt's ``missing`` names the ports, units and containers that are down after the restore.
@@ -33,6 +40,13 @@ releases:
         - A hold does not grow back beside someone who has moved in, and a rerun with ``pick`` moves elsewhere.
         - A lease's default devices and ``pick`` leave out a small integrated GPU beside a card.
         - A server that one account has paused is left alone by the others.
+        - Jobs get device indexes and ``HIP_VISIBLE_DEVICES``, so DeepSpeed and Ray accept them.
+        - An APU's size is the one that ROCm has. Its freed pages count as free, and managed memory as its holder's.
+        - MIG needs only read access to its capability nodes, and compute instances that share memory count as one.
+        - A slow start of NVIDIA's driver is awaited, and its leftovers no longer hide another vendor's card.
+        - gpu_vram_clear - a server whose CI job has ended, a killed server's workers and what a removed container left
+          are orphans. The children of a launcher that listens on a socket, and a live CI job's work, are spared.
+        - gpu_vram_clear - misreported or shared memory no longer gets the advice to reboot.
         - A container's side-cars return with it, and a paused container that was pruned is made again.
         - Pausing the last process of a login no longer logs its user out, and nothing is restored during a shutdown.
         - Without linger, a server that is restored after a reboot stays owed until it can outlive the logout.

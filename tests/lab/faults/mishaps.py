@@ -100,7 +100,7 @@ def _outage(trial, timeout):
 def hang_probe(trial):
     how = trial.random.choice(["hang", "stuck"])
     trial.rig.host.run(f"simgpu fault {how}")
-    _outage(trial, 15)
+    _outage(trial, 121)  # what a host with eight NVIDIA cards allows
     trial.rig.host.run(f"simgpu fault {how} off; simgpu unstick")
 
 

@@ -42,7 +42,7 @@ def refusal(left: list[tuple[Device, Holder]], seen: Snapshot, whys: Mapping[int
         perhaps = f", which may be {listed(f'{one.name} (pid {one.pid})' for one in suspects)}" if suspects else ""
         lines.append(
             f"No job can start on {device.label}: it is in exclusive compute mode, and is used by "
-            f"{holder.describe([device.id])}{perhaps}{f', left because {why}' if why else ''}."
+            f"{holder.describe(seen.pool_of(device))}{perhaps}{f', left because {why}' if why else ''}."
         )
     advice = "End that process, name it in servers, choose other devices, or have root run nvidia-smi -c DEFAULT."
     return Failure("blocked", "\n".join([*lines, f"{outcome} {advice}"]))
