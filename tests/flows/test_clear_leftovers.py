@@ -152,3 +152,10 @@ def test_a_desktops_other_graphics_do_not_fail_a_clear_of_its_card(host):
 def test_a_device_with_no_figures_is_no_fault_of_the_host(host):
     result = host.failure("clear")
     assert result["reason"] == "probe_failed" and not result["host_fault"] and "reboot" not in result["msg"]
+
+
+def test_with_the_hosts_pids_an_orphan_that_is_kept_to_another_device_lives(host):
+    here = host.holder("0=30G --open 1", under="env CUDA_VISIBLE_DEVICES=0 CUDA_DEVICE_ORDER=PCI_BUS_ID {}")
+    there = host.holder("1=30G --open 0", under="env CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID {}")
+    host.run("simgpu fault host-pids")
+    assert reasons(host.call("clear", devices=0)["cleared"]) == {here: "orphan"} and alive(there)

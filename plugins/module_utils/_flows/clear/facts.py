@@ -8,6 +8,7 @@ import re
 from contextlib import suppress
 
 from ..._probe import attachments, devices
+from ..._probe.access import variables
 from ..._probe.model import Holder, Snapshot
 from ..._probe.snapshot import snapshot
 from ..._record.lease import Lease
@@ -24,6 +25,8 @@ _MONITORS = r"(docker-)?containerd.*|conmon(rs)?|runc|crun"
 
 def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Policy) -> Facts:
     seen = snapshot(wanted, neighbours=True)
+    if seen.contained or any(holder.identity is None for holder in seen.holders):
+        seen = seen._replace(holders=[_within_its_variables(holder, seen) for holder in seen.holders])
     chosen = {device.id for device in seen.devices}
     here = [h for h in seen.holders if h.identity and (h.opened & chosen or chosen.intersection(h.memory))]
     callers = frozenset([os.getpid(), *(parent.pid for parent in processes.ancestors(os.getpid()))])
@@ -56,6 +59,14 @@ def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Poli
         own_container=_own_container() if containers else None,
         defunct=defunct,
     )
+
+
+def _within_its_variables(holder: Holder, seen: Snapshot) -> Holder:
+    """With the host's pids, an open node is the only evidence. But CUDA also opens cards that it may not use."""
+    if holder.memory or not holder.identity:
+        return holder
+    hidden = {device.id for device in seen.devices if not variables.seems_to_show(holder.pid, device)}
+    return holder._replace(opened=holder.opened - hidden)
 
 
 def _without_zeros(holder: Holder, nvidia: set[str]) -> Holder:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from ..._probe.access import variables
 from ..._probe.devices import siblings
 from ..._probe.model import CPU, Device, Snapshot
-from ..._system import clock, processes
+from ..._system import clock
 from ..._system.quantities import MIB
 from . import cheapest, measure
 from .plan import dependants
@@ -32,9 +32,7 @@ def with_guesses(targets: Sequence[Target], seen: Snapshot) -> list[Target]:
         foreign = sorted((one.pid, one.bytes_on(pool)) for one in seen.holders if not one.identity)
         sizes, owners = [size for _pid, size in foreign if size], []
         for holder in sorted(seen.may_hold(device), key=lambda holder: holder.pid):
-            # CUDA's own order is known only to CUDA, but among equal cards it is that of the bus.
-            env = {**(processes.environment(holder.pid) or {}), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-            if variables.may_show(env, device):
+            if variables.seems_to_show(holder.pid, device):
                 owners.append(next((target.key for target in targets if measure.belongs(holder, target)), ""))
         for key in filter(None, owners):
             likely[key][device.id] = seen.hidden(device) // len(set(owners))

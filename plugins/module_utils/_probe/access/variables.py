@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from ..._system import processes
 from .. import intel
 from ..model import Device
 from . import numbering
@@ -83,6 +84,11 @@ def may_show(env: Mapping[str, str], device: Device) -> bool:
         return True
     words = [word.strip() for word in env[variables.for_processes].split(",")]
     return any(_may_name(word, device, env) for word in words if word not in ("", "-1"))
+
+
+def seems_to_show(pid: int, device: Device) -> bool:
+    """A guess, for a process that no driver lists. CUDA's own order is that of the bus among equal cards."""
+    return may_show({**(processes.environment(pid) or {}), **CUDA_ORDER}, device)
 
 
 def _may_name(word: str, device: Device, env: Mapping[str, str]) -> bool:
