@@ -11,7 +11,7 @@ import subprocess
 import sys
 import uuid
 
-from . import build
+from . import build, bytecode
 from .common import (
     HERE,
     KEY,
@@ -29,6 +29,7 @@ from .common import (
 from .host import Host
 from .machine import GATEWAY
 from .plays import Play
+from .scenario import lab_name
 
 SSH_CONFIG = """\
 Host *
@@ -150,6 +151,8 @@ class Lab:
 
     def _create(self, name=None, profile=None, *, read_only=False, shared=(), pod=False):
         (sim_build,) = build.build((build.sim,))
+        under_test = "GPULEASE_LAB_PACKED" in os.environ or lab_name()
+        hook = bytecode.for_hosts() if under_test else None
         with locked(self.folder / "lock"):
             taken = self.hosts
             number = min(set(range(2, 255)) - {host.spec["number"] for host in taken.values()})
@@ -162,6 +165,7 @@ class Lab:
                 "profile": profile,
                 "read_only": read_only,
                 "pod": pod,
+                "bytecode_hook": hook,
                 "shared": [shared] if isinstance(shared, str) else list(shared),
                 "sim_build": sim_build and str(sim_build),
             }

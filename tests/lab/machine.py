@@ -7,6 +7,7 @@ import signal
 import subprocess
 import uuid
 
+from . import bytecode
 from .common import CACHE, HERE, KEY, ROOT, LabError, call, children, in_cgroup, remove_cgroup, start_time, wait_until
 
 GATEWAY = "192.0.2.1"
@@ -60,12 +61,15 @@ class Machine:
         }
         if self.pod:
             files["etc/lab-pod"] = (HERE / "scripts/pod").read_text()
+        links = dict(LINKS)
+        if hook := self.spec["bytecode_hook"]:
+            links[hook] = f"/opt/lab/bytecode/{bytecode.HOOK}"
         upper, umask = self.folder / "upper", os.umask(0o022)
-        for path in (*files, *LINKS):
+        for path in (*files, *links):
             (upper / path).parent.mkdir(parents=True, exist_ok=True)
         for path, text in files.items():
             (upper / path).write_text(text + "\n")
-        for path, target in LINKS.items():
+        for path, target in links.items():
             (upper / path).symlink_to(target)
         for path in PLAIN:
             (self.folder / "plain" / path).mkdir(parents=True)
@@ -86,6 +90,7 @@ class Machine:
             "/etc/hosts": self.lab.folder / "etc-hosts",
             "/opt/lab/models": CACHE / "models",
             "/opt/lab/images": CACHE / "images",
+            "/opt/lab/bytecode": bytecode.FOLDER,
             "/opt/lab/box": CACHE / "box",
             "/opt/lab/llm": CACHE / "llm",
             "/opt/lab/sim": HERE / "sim",

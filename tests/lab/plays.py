@@ -13,6 +13,7 @@ import textwrap
 from pathlib import Path
 from unittest import mock
 
+from . import bytecode
 from .common import HERE, REPO, children, in_cgroup, wait_until
 
 # `make versions` sets these two.
@@ -27,10 +28,12 @@ DEPRECATION = re.compile(r"DEPRECATION WARNING\]: (?!Using a mapping for `action
 
 @contextlib.contextmanager
 def packing_once():
-    """Let plays share the modules that Ansible packs, which is a third of a short play. Never for a benchmark."""
+    """Let plays share the modules that Ansible packs, and the code that those compile. Never for a benchmark."""
     with tempfile.TemporaryDirectory(prefix="gpulease-packed-") as folder, mock.patch.dict(os.environ):
         if not os.environ.get("GPULEASE_ANSIBLE_PLAYBOOK"):  # 2.16 has no lock that two plays could share
-            os.environ["GPULEASE_LAB_PACKED"] = folder
+            os.environ["GPULEASE_LAB_PACKED"] = os.environ.get("GPULEASE_LAB_PACK_IN", folder)  # the whole suite's
+            if hook := bytecode.for_this_machine():
+                os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(hook)]))
         yield
 
 

@@ -22,7 +22,7 @@ from .common import REPO, unavailable
 # Lab tests spend part of their time waiting, so it takes three to fill two cores.
 WORKERS = 3
 # The slowest come first, so that the workers end together. A scenario not named here goes before them all.
-ORDER = ["pause", "story", "shared", "faults", "fleet", "clear", "monitor", "hardware", "released", "default"]
+ORDER = ["pause", "story", "shared", "fleet", "faults", "monitor", "clear", "hardware", "released", "default"]
 # Ends a step that hangs. On a slow machine the longest step needs over 20 minutes.
 TIMEOUT = 30 * 60
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
@@ -50,6 +50,7 @@ def summary(outcomes):
 class Suite:
     def __init__(self, folder, require_lab):
         self.folder, self.require_lab = folder, require_lab
+        self.packed = tempfile.mkdtemp(dir=folder)
         self.results = {}
         self.processes = []
         self.printing = threading.Lock()
@@ -65,6 +66,7 @@ class Suite:
             "NO_COLOR": "1",
             # Without collections/, which Ansible would search there and so hide a broken install.
             "PYTHONPATH": str(REPO / "tests"),
+            "GPULEASE_LAB_PACK_IN": self.packed,
             "GPULEASE_LAB_OWNER": str(os.getpid()),
         }
         with open(folder / "output", "ab") as output:
@@ -109,6 +111,9 @@ class Suite:
             jobs.append(pool.submit(self.run, "tests/flows", [*PYTEST, "-n", "4", "tests/flows"], required=True))
             jobs.append(pool.submit(self.run, "tests/promises", [*PYTEST, "tests/promises"], required=True))
             jobs.append(pool.submit(self.after, tools, "tests/local", [*PYTEST, "tests/local"]))
+        with_conda = not names and (self.require_lab or shutil.which("micromamba"))
+        if with_conda:  # it is too long to come last
+            jobs.append(pool.submit(self.after, tools, "sanity", [*MAKE, "sanity", "ARGS="], tests=False))
         for name in scenarios:
             if unavailable():
                 # The tests skip themselves, so they are counted.
@@ -118,8 +123,7 @@ class Suite:
                 # Molecule keeps its state there, in one folder for this scenario and one for the default.
                 argv = ["env", f"ANSIBLE_HOME={self.folder}/{name}", *MOLECULE, name]
                 jobs.append(pool.submit(self.after, jobs[0], f"scenario {name}", argv, required=True))
-        if not names and (self.require_lab or shutil.which("micromamba")):
-            jobs.append(pool.submit(self.after, tools, "sanity", [*MAKE, "sanity", "ARGS="], tests=False))
+        if with_conda:
             for core in ("oldest", "newest"):
                 argv = [*MAKE, "versions", f"CORES={core}", f"ARGS={SLICE}"]
                 jobs.append(pool.submit(self.after, tools, f"{core} ansible-core", argv))
