@@ -173,7 +173,8 @@ def test_where_one_process_is_admitted_a_device_is_not_shared(host):
     carol = account(host, "carol")
     assert host.failure("lease", pick={"count": 1, "free": "1GiB"}, **carol)["reason"] == "busy"
     assert "one process at a time" in host.failure("lease", devices=1, need="1GiB", **carol)["msg"]
-    assert host.failure("hold", size="9GiB", lend="1GiB")["reason"] == "bad_argument"
+    assert "A job gets all of the hold" in host.call("hold", size="9GiB", lend="1GiB")["warnings"][0]
+    host.call("process", command="simgpu hold @0=1G --seconds 0")
 
 
 @pytest.mark.profile('[{"profile":"ascend-910b","count":2,"alarm":[0]}]')

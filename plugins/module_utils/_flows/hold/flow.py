@@ -44,7 +44,8 @@ def run(call: Call) -> None:
     with calls.in_progress(None if call.check_mode else account.lease):
         devices = read_devices(options.devices(call.params, account.lease))
         for device in devices:
-            plan.require_holdable(device, request)
+            plan.require_holdable(device)
+        call.warnings += request.warnings(devices)
         runtime = workers.prepare(call, devices)
     if call.params["state"] == "prepared":
         call.summary.append(f"Ready to hold {request}.")
@@ -79,8 +80,7 @@ def _change_lending(call: Call, request: Request) -> None:
             raise bad_argument("lend", f"the lease {account.ref.name!r} has no hold to lend from. Give a size too.")
         step = lease.hold
         devices = [one for one in read_devices(options.devices(call.params, lease)) if one.id in step["goals"]]
-        for device in devices:
-            plan.require_holdable(device, request)
+        call.warnings += request.warnings(devices)
         wanted = {one.id: request.lent_of(step["goals"][one.id]["bytes"], one) for one in devices}
         differs = any(step["goals"][key].get("lend") != size for key, size in wanted.items())
         call.changed |= differs and call.params["state"] == "held"

@@ -26,16 +26,17 @@ class Request(NamedTuple):
 
     def lent_of(self, held: int | None, device: Device) -> int | None:
         """A percentage is of the hold. One that has no size yet may get all of the device."""
-        return self.lend.of(held or device.total_bytes or 0) if self.lend else None
+        return self.lend.of(held or device.total_bytes or 0) if self.lend and not device.single_context else None
+
+    def warnings(self, devices: list[Device]) -> list[str]:
+        single = [device.label for device in devices if self.lend and device.single_context]
+        return [f"A job gets all of the hold: {label} admits one process at a time." for label in single]
 
     def __str__(self) -> str:
         return str(self.size) if self.size else f"all but {self.keep_free}"
 
 
-def require_holdable(device: Device, request: Request) -> None:
-    if device.single_context and request.lend:
-        problem = f"the compute mode of {device.label} admits one process at a time, so a job must get all of a hold."
-        raise bad_argument("lend", f"{problem} Leave it out.")
+def require_holdable(device: Device) -> None:
     if device.vendor == "cpu":
         raise bad_argument("devices", "holding refuses cpu: the system needs its memory. Choose an accelerator.")
     if device.vendor not in BY_VENDOR:
