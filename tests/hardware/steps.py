@@ -237,11 +237,10 @@ class Steps:
         return f"{show_size(size)} are held, with a context of {show_size(max(0, self.holding - self.base - size))}."
 
     def lend(self):
-        sizes = {"hold_size": f"{2 * self.block}B", "hold_lend": f"{self.block}B"}
+        whole = self.device["single_context"]  # a hold that kept anything would shut the job out
+        sizes = {"hold_size": f"{2 * self.block}B", **({} if whole else {"hold_lend": f"{self.block}B"})}
         self.job, self.play = self.start_job(HOLD, hold_after=self.stage.lifetime, **sizes)
-        # In exclusive compute mode, a hold that kept anything would shut the job out.
-        level = self.base if self.device.get("single_context") else self.holding - self.block
-        kept = self.reaches(level, "With a block lent to the job") - self.base
+        kept = self.reaches(self.base if whole else self.holding - self.block, "During the loan") - self.base
         return f"The hold kept {show_size(max(0, kept))} during a job. {self.trains(self.job, self.play)}"
 
     def take_back(self):
