@@ -114,11 +114,11 @@ class Steps:
     def read(self):
         tool = self.compare("at the start")["tool"]
         sources = {
-            "nvidia": lambda: tool["output"].partition("\n")[0].rpartition(", ")[2],
-            "amd": lambda: files.read_text("/sys/module/amdgpu/version") or "the kernel's",
-            "ascend": lambda: tool["output"].partition("Version:")[2].partition("|")[0].strip(),
+            "nvidia": tool["output"].partition("\n")[0].rpartition(", ")[2],
+            "amd": files.read_text("/sys/module/amdgpu/version") or "the kernel's",
+            "ascend": tool["output"].partition("Version:")[2].partition("|")[0].strip(),
         }
-        self.report.versions["driver"] = version = sources[self.stage.vendor]()
+        self.report.versions["driver"] = version = sources[self.stage.vendor]
         return f"gpu_info agrees with {tool['name']} and with the raw readings. Driver: {version}."
 
     def record(self):
