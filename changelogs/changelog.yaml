@@ -16,7 +16,7 @@ releases:
         - gpu_hold, train - ``lend`` and ``train_hold_lend`` give a job only a part of a hold.
         - gpu_info, gpu_lease - every account sees each lease's claim. ``pick`` passes over claimed devices, and a named
           one is ``busy`` unless the ``need`` fits beside the claim.
-        - gpu_vram_clear - ``scope=targets`` ends only the targets, and ``spared_bytes`` says what the spared still hold.
+        - gpu_vram_clear - ``scope=targets`` ends only the targets, and ``spared_bytes`` says what the spared hold.
           The roles have ``clear_grace`` and ``clear_remove_containers``.
         - gpu_vram_clear - ``targets`` also ends orphaned launchers, idle containers that it names, and Vulkan trainers.
         - llm_pause - a server that the driver misreports, as in a rented pod, is paused and measured, and put back if

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """A hold through its job, and beside someone who has moved in."""
 
+import pytest
+
 from flows.host import GIB, JOB, kill, wait_until
 
 
@@ -78,3 +80,14 @@ def test_a_rerun_that_picks_stays_with_its_hold_and_moves_when_that_is_lost(host
     assert third["devices"] == host.record()["devices"] == [host.ledger()["devices"][1]["id"]]
     assert server.healthy() and [step["kind"] for step in host.steps()] == ["recorder"]
     assert host.steps()[0]["devices"] == third["devices"]
+
+
+@pytest.mark.profile("strix-halo")
+def test_a_hold_on_an_apu_takes_the_pages_that_the_kernel_keeps_for_the_gpu(host):
+    kill(host.holder("0=80G"))
+    size = host.call("hold", keep_free="100GiB")["held_bytes"] / GIB
+    assert 22 < size < 23
+    host.call("process", command="simgpu hold @0=100G --seconds 0")
+    wait_until(lambda: held(host) > size - 0.1)
+    host.call("hold", keep_free="1MiB")
+    assert host.call("info")["devices"][0]["free_bytes"] > 6 * GIB  # the system's reserve

@@ -112,14 +112,14 @@ def test_a_context_that_does_not_fit_is_not_kept(free):
 
 def test_on_unified_memory_the_systems_figure_counts_and_not_the_runtimes(monkeypatch):
     memory = Memory(100 * GIB)
-    monkeypatch.setattr(hold_worker, "system_available", lambda: memory.free - 90 * GIB)
+    monkeypatch.setattr(hold_worker, "system_available", lambda _pool: memory.free - 90 * GIB)
     pile_of(memory, 50 * GIB, reserve=4 * GIB)
     assert 94 * GIB <= memory.free < 94 * GIB + 8 * MIB
 
 
 def report_of(script):
     worker = daemon.Worker({"argv": ["/bin/sh", "-c", script], "env": {}, "attempt": 0})
-    worker.tell(7, (GIB, 0, 0), None, "title")
+    worker.tell(7, (GIB, 0, 0, 0), None, "title")
     while not worker.failed and not worker.answered:
         worker.listen()
     os.close(worker.input)

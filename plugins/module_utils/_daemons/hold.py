@@ -9,6 +9,7 @@ import select
 import signal
 from contextlib import suppress
 
+from .._probe import cpu
 from .._record import daemons, holds, work
 from .._record.lease import Lease, load
 from .._record.step_types import HoldGoal, HoldStep
@@ -50,7 +51,7 @@ class Worker:
     def __init__(self, goal: HoldGoal) -> None:
         self.report: holds.Report = {"revision": None, "held": 0, "bound": False}
         self.order: tuple[object, ...] = ()
-        self.serial = self.revision = 0
+        self.serial = self.revision = self.with_pool = 0
         self.attempt = goal["attempt"]
         self.active = self.answered = False
         self.unread, self.last_words = b"", b""
@@ -70,6 +71,14 @@ class Worker:
     @property
     def failed(self) -> bool:
         return "error" in self.report
+
+    def count_pool(self, revision: int, wanted: int) -> None:
+        """Only for growing, and not in the middle of it: each new figure is a new order."""
+        held = self.report["held"]
+        if (wanted > held or not self.report["bound"]) and wanted >= 0 and (self.answered or revision != self.revision):
+            with_pool = held + cpu.memory().gpu_pool
+            if abs(with_pool - self.with_pool) > holds.SLACK:
+                self.with_pool = with_pool
 
     def tell(self, revision: int, amounts: tuple[int, ...], deadline: float | None, title: str) -> None:
         if self.order != (revision, amounts, deadline):
@@ -175,8 +184,12 @@ class Supervisor:
                 if key in lent or key in self.regrowth.crowded:
                     most = holds.kept(lease, step, goal) if key in lent else wanted
                     wanted = min(most, 0 if key in emptied else held.get(key, 0)) or _STAND_BY
-                self.workers[key].attempt = goal["attempt"]
-                self.workers[key].tell(step["revision"], (wanted, goal["keep_free"], goal["reserve"]), deadline, title)
+                worker = self.workers[key]
+                worker.attempt = goal["attempt"]
+                if goal["reserve"]:
+                    worker.count_pool(step["revision"], wanted)
+                amounts = (wanted, goal["keep_free"], goal["reserve"], worker.with_pool)
+                worker.tell(step["revision"], amounts, deadline, title)
 
     def _write_status(self, step: HoldStep) -> None:
         devices: dict[str, holds.Report] = {}

@@ -11,9 +11,10 @@ import time
 from contextlib import suppress
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
-# One order a line comes in: SERIAL BYTES KEEP_FREE RESERVE SECONDS TITLE. BYTES below 0 means to stand by, with
-# no context. Each change is answered with `@hold SERIAL HELD BOUND`, or `@hold error REASON TEXT`. It exits when
-# its input closes or SECONDS pass.
+# One order a line comes in: SERIAL BYTES KEEP_FREE RESERVE WITH_POOL SECONDS TITLE. BYTES below 0 means to stand by,
+# with no context. WITH_POOL is what it holds plus an APU's freed pages, which only the probe can estimate. Each change
+# is answered with `@hold SERIAL HELD BOUND`, or `@hold error REASON TEXT`. It exits when its input closes or SECONDS
+# pass.
 
 MARK = "@hold"
 CHUNK = 1 << 30
@@ -200,12 +201,13 @@ def load(vendor: str, folders: str) -> Cuda | Hip | Acl:
     raise Refused("no_runtime", f"the {RUNTIMES[vendor].title} library ({RUNTIMES[vendor].names[-1]}) cannot be loaded")
 
 
-def system_available() -> int:
+def system_available(estimated_pool: int = 0) -> int:
     with open("/proc/meminfo") as file:
         sizes = {line.split(":")[0]: int(line.split()[1]) << 10 for line in file if line.startswith(("Mem", "GPU"))}
     available = sizes.get("MemAvailable", 0)
-    with_pool = available + sizes.get("GPUReclaim", 0)
-    return with_pool if with_pool <= sizes["MemTotal"] else available  # the kernel's count of that pool can run away
+    with_pool = available + sizes.get("GPUReclaim", sizes["MemTotal"])
+    # An older kernel does not count the pages that GPUs have freed, and a newer one's count can run away.
+    return with_pool if with_pool <= sizes["MemTotal"] else available + estimated_pool
 
 
 class Pile:
@@ -215,7 +217,7 @@ class Pile:
         self.runtime = runtime
         self.chunks: list[tuple[c_uint64, int]] = []
         self.bound = False
-        self.wanted = self.keep_free = self.reserve = 0
+        self.wanted = self.keep_free = self.reserve = self.with_pool = 0
 
     @property
     def held(self) -> int:
@@ -248,7 +250,7 @@ class Pile:
 
     def _room(self) -> int:
         if self.reserve:  # runtimes do not see the rest of the system, and the OOM killer comes before any error
-            return system_available() - max(self.reserve, self.keep_free)
+            return system_available(max(0, self.with_pool - self.held)) - max(self.reserve, self.keep_free)
         return self.runtime.free_bytes() - self.keep_free
 
     def _grow(self) -> None:
@@ -287,8 +289,8 @@ def serve(pile: Pile) -> None:
             if not data:
                 return
             *orders, unread = (unread + data).split(b"\n")
-            for *numbers, seconds, title in (order.split(b" ", 5) for order in orders[-1:]):
-                serial, pile.wanted, pile.keep_free, pile.reserve = map(int, numbers)
+            for *numbers, seconds, title in (order.split(b" ", 6) for order in orders[-1:]):
+                serial, pile.wanted, pile.keep_free, pile.reserve, pile.with_pool = map(int, numbers)
                 ordered = time.clock_gettime(time.CLOCK_BOOTTIME)
                 deadline, said = ordered + float(seconds), None
                 show_in_ps(title)
