@@ -92,3 +92,12 @@ def test_twins_both_return(host):
     assert host.held() == 0
     restore(host)
     wait_until(lambda: host.held() == 10)
+
+
+def test_a_restore_that_has_no_room_names_who_has_it(host):
+    host.server("0=50G")
+    host.call("pause", devices=0)
+    host.holder("0=60G --name squatter")
+    failed = host.failure("lease", state="released")
+    assert failed["reason"] == "restore_failed" and "It had 50 GiB of device 0" in failed["msg"]
+    assert "The rest is with: squatter" in failed["msg"]

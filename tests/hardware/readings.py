@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from . import GIB, MIB, require, tape
-from .product._probe import ascend, nvidia
+from .product._probe import ascend, devices, nvidia, pci
 from .product._system import commands, files
 from .product._system.errors import Failure
 
@@ -44,6 +44,23 @@ def take(stage, device, ids, when, server=None):
         tape.record(device["vendor"], reading["raw"])
     reading["tool"] = _ask_tool(stage, device["vendor"], reading["raw"])
     return reading
+
+
+def machine(with_tools):
+    """What is fitted, for when no device was found or no reading could be taken."""
+    cards = [card for vendor in devices.VENDORS for card in pci.cards(vendor.PCI_VENDOR)]
+    ids = {card: [files.read_text(f"{pci.DEVICES}/{card}/{name}") for name in ("vendor", "device")] for card in cards}
+    nodes = [name for name in files.list_folder("/dev") if name.startswith(("nvidia", "kfd", "davinci", "dxg"))]
+    found = {
+        "pci": {card: [*ids[card], pci.driver(card)] for card in cards},
+        "nodes": [*nodes, *files.list_folder("/dev/dri")],
+        "nvidia_module": (files.read_text("/proc/driver/nvidia/version") or "").partition("\n")[0] or None,
+    }
+    for name, argv in {"nvidia-smi": [nvidia.tool(), *QUERY], "npu-smi": [ascend.tool(), "info"]}.items():
+        if with_tools and argv[0]:
+            output = commands.run(argv, timeout=10)
+            found[name] = [output.code, tape.without_names(output.out), output.err]
+    return found
 
 
 def _ask_tool(stage, vendor, raw):

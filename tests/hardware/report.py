@@ -51,6 +51,7 @@ class Report:
     def write(self, path, verdict):
         seconds = round(time.monotonic() - self.began, 1)
         head = {"format": FORMAT, "verdict": verdict, "seconds": seconds, "versions": self.versions}
+        head["machine"] = readings.machine(with_tools=not self.readings)
         path.write_text(json.dumps({**head, "steps": self.steps, "readings": self.readings}, indent=1) + "\n")
         show(f"\n{verdict} in {seconds:.0f}s. The report is {path}")
 

@@ -16,6 +16,7 @@ from . import GIB, MIB, Fault, NotRun, boxes, readings, require, wheels
 from .product._probe import devices
 from .product._probe.access import variables
 from .product._system import files
+from .product._system.errors import Failure
 from .product._system.quantities import show_size
 from .stage import START_SECONDS, Program
 
@@ -31,7 +32,10 @@ class Steps:
         self.images, self.sample, self.highest = [], None, None
 
     def driver(self):
-        found = devices.read_devices(self.options.device or "all")
+        try:
+            found = devices.read_devices(self.options.device or "all")
+        except Failure as failure:  # its advice to use system memory is not for this command
+            raise Fault(failure.msg.partition(" To use system memory")[0]) from None
         self.found = [device for device in found if device.vendor in VISIBLE]
         require(self.found, "This host has no NVIDIA, AMD or Ascend device.")
         return ", ".join(f"{device.label} with {show_size(device.total_bytes)}" for device in self.found)

@@ -8,7 +8,7 @@ import traceback
 
 from . import Fault, NotRun, require
 from .product._system.errors import Failure
-from .report import Report, show
+from .report import Report
 from .stage import Stage
 from .steps import RECORDING, Steps
 
@@ -49,7 +49,7 @@ def tell(options):
                 _between(stage, steps)
         _ignore_stops()
     except KeyboardInterrupt:
-        show("Interrupted. Cleaning up.")
+        report.add("interrupt", "FAILED", 0, "Interrupted. Cleaning up.")
     stage.deadline = time.monotonic() + 120  # however late it is
     cleaned = _step(report, "clean_up", lambda: _clean_up(stage, steps)) == "ok"
     if missed := [name for name in NEEDS if name not in outcomes]:

@@ -21,7 +21,7 @@ def kernel(tmp_path, monkeypatch):
     for module, name in places:
         monkeypatch.setattr(module, name, str(tmp_path / name))
 
-    def read(card, files=(), bank=None, meminfo=MEMINFO, with_uses=True):
+    def read(card, files=(), bank=None, meminfo=None, with_uses=True):
         card = {"mem_info_vram_used": 0, "mem_info_gtt_used": 10 * GIB, "drm/renderD128/dev": "226:128", **card}
         every = {
             "CLASS/card1/device/uevent": "DRIVER=amdgpu\nPCI_SLOT_NAME=0000:0a:00.0",
@@ -29,7 +29,7 @@ def kernel(tmp_path, monkeypatch):
             "KFD/topology/nodes/1/gpu_id": 7,
             "KFD/topology/nodes/1/properties": "location_id 2560\ndrm_render_minor 128",
             "KFD/topology/nodes/1/mem_banks/0/properties": f"size_in_bytes {bank or ''}",
-            "MEMINFO": "\n".join(f"{name}: {size << 20} kB" for name, size in meminfo.items()),
+            "MEMINFO": "\n".join(f"{name}: {size << 20} kB" for name, size in (meminfo or MEMINFO).items()),
             **dict(files),
         }
         for name, value in every.items():

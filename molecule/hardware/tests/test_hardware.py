@@ -106,3 +106,5 @@ def test_it_fails_without_a_gpu_or_torch(fresh, profile, step, complaint):
     assert pod.ssh(COMMAND, check=False).rc == 1
     outcome, text = outcomes(pod)[step]
     assert outcome == "FAILED" and complaint in text
+    machine = json.loads(pod.read("gpulease/hardware-report.json"))["machine"]
+    assert ("nvidiactl" in machine["nodes"], "nvidia-smi" in machine) == (profile != "none",) * 2

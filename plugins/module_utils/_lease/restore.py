@@ -5,18 +5,21 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from .._probe import memory_wait
 from .._probe.devices import read_devices
 from .._probe.model import CPU, Device
+from .._probe.snapshot import snapshot
 from .._record import daemons, returns
 from .._record.lease import Lease
 from .._record.record_types import Restored, Return
 from .._record.step_types import PauseStep
 from .._record.store import Store
-from .._steps import kinds, serving
+from .._steps import hold, kinds, serving
 from .._system import clock
-from .._system.errors import explain
+from .._system.errors import Failure, explain
+from .._system.quantities import show_size
 from .._system.text import printable
 from . import restorers, sessions, stopgap, survival, vigil
 
@@ -128,7 +131,7 @@ def _restore_one(store: Store, lease: Lease, step: PauseStep, owed: dict[str, in
             elif not stray and not stopgap.make_it_stay(lease, step):
                 sessions.rejoin(lease, step, seen.get("pid"))
         except Exception as error:
-            problem = serving.port_taken(step) + printable(explain(error))
+            problem = serving.port_taken(step) + printable(explain(error)) + _lack_of_room(lease, step)
     down = clock.now() - step["paused_at"] if lease.same_boot else time.time() - step["paused_time"]
     lease.reload()
     current = lease.find(step)
@@ -150,6 +153,20 @@ def _owed_bytes(lease: Lease, steps: list[PauseStep]) -> dict[str, int]:
             if size and device_id in lease.devices:
                 owed[device_id] = owed.get(device_id, 0) + size
     return owed
+
+
+def _lack_of_room(lease: Lease, step: PauseStep) -> str:
+    """After a failed start: who has the memory that it had."""
+    owed = _owed_bytes(lease, [step])
+    if not owed or CPU in owed:
+        return ""
+    with suppress(Failure):
+        seen = snapshot(list(owed))
+        for device in seen.devices:
+            if _is_short(device, owed):
+                lack = f"It had {show_size(owed[device.id])} of {device.label}, and {show_size(device.free_bytes)}"
+                return f" {lack} is free. {hold.others_on(seen, device, None)}"
+    return ""
 
 
 def _is_short(device: Device, owed: dict[str, int]) -> bool:
