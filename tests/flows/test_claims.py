@@ -51,7 +51,7 @@ def test_status_shows_who_has_claimed_what_and_until_when(host):
     (claim,) = seen["claims"]
     assert (claim["device"], claim["name"], claim["need_bytes"]) == (ids(host)[0], "alice", 60 * GIB)
     assert 29 * GIB < claim["owed_bytes"] <= 30 * GIB and claim["expires_at"][:13] >= until[:13]
-    assert f"Claimed by the lease 'alice' of {claim['owner']} until 2" in seen["summary"]
+    assert f"Claimed by the lease 'alice' of {claim['owner']} (until 2" in seen["summary"]
     assert "which needs 60 GiB and owes paused servers" in seen["summary"]
     host.start_job(max_time="10m", release_on_exit=True, **alice)
     assert host.call("info")["claims"][0]["expires_at"] < until
@@ -86,6 +86,20 @@ def test_a_named_device_is_shared_only_beside_what_is_needed_and_owed(host):
     assert "is claimed by the lease 'alice'" in held["warnings"][0] and 27 * GIB < held["held_bytes"] < 29 * GIB
     host.call("lease", state="released", **alice)
     assert server.healthy()
+
+
+def test_all_that_is_free_is_not_held_beside_a_lease_that_gave_no_need(host):
+    host.call("lease", devices=0, **account(host, "alice"))
+    assert host.failure("hold", keep_free="1GiB")["reason"] == "busy"
+    assert host.call("hold", devices=0, size="10GiB")["warnings"]
+
+
+def test_a_run_that_attaches_is_told_of_a_claim_that_was_made_while_its_keeper_was_dead(host):
+    host.start_job(devices=0)
+    host.kill_keeper()
+    assert "do not see its claim" in host.call("info")["summary"]
+    assert not host.call("lease", devices=0, need="70GiB", **account(host, "carol"))["warnings"]
+    assert "claimed by the lease 'carol'" in host.call("lease", need="70GiB")["warnings"][0]
 
 
 def test_enough_is_paused_to_leave_another_account_its_need(host):

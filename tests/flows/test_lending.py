@@ -55,7 +55,8 @@ def test_a_hold_does_not_grow_beside_someone_who_has_moved_in(host):
     wait_until(lambda: held(host) == 70)
 
 
-def test_a_rerun_that_picks_stays_with_its_hold_and_moves_when_that_is_lost(host):
+@pytest.mark.parametrize(("taken", "server_fits"), [("25G", True), ("55G", False)])
+def test_a_rerun_that_picks_stays_with_its_hold_and_moves_when_that_is_lost(host, taken, server_fits):
     def rerun():
         return host.call("lease", pick={"count": 1, "free": "60GiB"}, job="train")
 
@@ -72,14 +73,15 @@ def test_a_rerun_that_picks_stays_with_its_hold_and_moves_when_that_is_lost(host
     assert second["devices"] == first["devices"] and not server.listening()
 
     host.start_job()
-    host.holder("0=25G")
+    host.holder(f"0={taken}")
     host.end_job()
     wait_until(lambda: host.record()["warnings"])
     leave(second)
     third = rerun()
     assert third["devices"] == host.record()["devices"] == [host.ledger()["devices"][1]["id"]]
-    assert server.healthy() and [step["kind"] for step in host.steps()] == ["recorder"]
-    assert host.steps()[0]["devices"] == third["devices"]
+    assert server.healthy() == server_fits != any("stays paused" in warning for warning in third["warnings"])
+    assert [step["kind"] for step in host.steps()] == ["process"] * (not server_fits) + ["recorder"]
+    assert host.steps()[-1]["devices"] == third["devices"]
 
 
 @pytest.mark.profile("strix-halo")
@@ -91,3 +93,12 @@ def test_a_hold_on_an_apu_takes_the_pages_that_the_kernel_keeps_for_the_gpu(host
     wait_until(lambda: held(host) > size - 0.1)
     host.call("hold", keep_free="1MiB")
     assert host.call("info")["devices"][0]["free_bytes"] > 6 * GIB  # the system's reserve
+
+
+def test_with_the_hosts_pids_our_own_hold_is_not_blamed(host):
+    host.call("hold", devices=0, size="40GiB")
+    host.holder("0=15G --name notebook")
+    host.run("simgpu fault host-pids")
+    assert "; open in " in host.call("info")["summary"]
+    refused = host.failure("pause", need="70GiB")["msg"]
+    assert "15 GiB" in refused and "40.5 GiB" not in refused and "gpulease-hold" not in refused

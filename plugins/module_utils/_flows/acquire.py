@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._lease import release
 from .._lease.account import DEFAULT_IDLE_TIMEOUT, Account
-from .._probe.devices import read_devices
+from .._probe.devices import read_devices, siblings
 from .._probe.devices import warnings as driver_warnings
 from .._probe.model import CPU, Device, Snapshot
 from .._probe.snapshot import snapshot
@@ -69,11 +69,14 @@ def _acquire(call: Call, account: Account, request: Request) -> None:
     left = [key for key in existing.devices if key not in device_ids] if existing and request.pick else []
     outcome = f"Lease {account.ref.name} on {listed(device_ids)}" + (" is held already." if existing else ".")
     if left:
-        outcome = f"Lease {account.ref.name} moves to {listed(device_ids)}, since others now use {listed(left)}."
+        old = listed(device.label for device in siblings(devices) if device.id in left) or listed(left)
+        outcome = f"Lease {account.ref.name} moves to {listed(one.label for one in devices)}: others now use {old}."
         call.warnings.append(outcome)
     if existing is None or existing.record["exclusive"] or call.check_mode:
         account.require_unclaimed(device_ids)
-    if not running:
+    if running:
+        sharing.mention(account, devices)
+    else:
         sharing.admit(account, devices, request.need, need_is_final=request.need_is_unknown)
     call.warnings += [f"The health of {one.label} is {printable(one.health)}." for one in devices if one.health]
     call.warnings += driver_warnings()
@@ -143,7 +146,7 @@ def _pick(account: Account, request: pick.PickRequest, seen: Snapshot, mounted: 
     taken, others = dict(mounted), sharing.others(account)
     for device in seen.devices:
         if there := stakes(others, device):
-            taken[device.id] = f"{there[0].neighbour.label} {there[0].neighbour.until}"
+            taken[device.id] = f"{there[0].neighbour.label} ({there[0].neighbour.until})"
     taken.update({device_id: f"the lease {lease.name!r}" for device_id, lease in account.claims().items()})
     if account.lease is None:
         return pick.choose(request, seen, taken, pick.pausable)

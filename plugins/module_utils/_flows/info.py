@@ -85,7 +85,9 @@ def _device_line(device: Device, seen: Snapshot) -> str:
     line = f"{name}: {show_size(device.free_bytes)} free of {show_size(device.total_bytes)}"
     line += f"; its health is {printable(device.health)}" if device.health else ""
     users = listed((holder.describe(seen.pool_of(device)) for holder in seen.users_of(device.id)), most=4)
-    return f"{line}; used by {users}" if users else line
+    line += f"; used by {users}" if users else ""
+    unsized = listed((f"{holder.name} (pid {holder.pid})" for holder in seen.may_hold(device)), most=4)
+    return f"{line}; open in {unsized}" if unsized else line
 
 
 def _read_leases(call: Call, store: Store, by_marker: LeasesByMarker) -> list[str]:
@@ -147,7 +149,7 @@ def _lease_lines(lease: Lease, view: dict[str, Any]) -> list[str]:
     lines += [f"Warning: {warning}" for warning in view["warnings"]]
     if not view["keeper_running"]:
         advice = "The next changing call starts it; the restore playbook ends the lease."
-        lines.append(f"Its keeper is not running. {advice}")
+        lines.append(f"Its keeper is not running, so other accounts do not see its claim. {advice}")
     head = f"Lease {view['name']} of {view['owner']} on {listed(view['devices'])} is {view['state']}."
     return [head, *(f"  {line}" for line in lines)]
 

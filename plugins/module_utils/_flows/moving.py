@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from .._lease import release
 from .._lease.account import Account
+from .._probe.devices import read_devices
 from .._probe.model import Device, Snapshot
 from .._record import holds
 from .._record.lease import Lease
@@ -39,9 +40,19 @@ def leave(account: Account, lease: Lease, device_ids: list[str]) -> None:
     release.end_work(lease, [recording for recording in lease.recorders if recording["borrow"]])
     lease.set_devices(staying)
     lease.save()
-    held_on = [(pause, {key for key, size in pause["held_bytes"].items() if size}) for pause in lease.pauses]
-    if pauses := [pause for pause, keys in held_on if keys and keys.isdisjoint(staying)]:
-        try:
-            account.restore(lease, pauses)
-        except Failure as failure:  # it stays owed, and the release tries again
-            account.warnings.append(failure.msg)
+    free = {device.id: device.free_bytes or 0 for device in read_devices(device_ids)}
+    returning = []
+    for pause in lease.pauses:
+        had = {key: size for key, size in pause["held_bytes"].items() if size}
+        if not had or not set(had) <= set(free):
+            continue
+        if all(size <= free[key] for key, size in had.items()):
+            free = {key: size - had.get(key, 0) for key, size in free.items()}
+            returning.append(pause)
+        else:
+            account.warnings.append(f"{pause['label']} stays paused until the lease ends: others have its memory now.")
+    try:
+        if returning:
+            account.restore(lease, returning)
+    except Failure as failure:  # it stays owed, and the release tries again
+        account.warnings.append(" ".join(failure.msg.splitlines()))

@@ -41,7 +41,8 @@ def parse(value: object) -> PickRequest | None:
     pause = _YES_OR_NO.get(str(fields.get("pause", True)).strip().lower())
     countable = re.fullmatch(r"[0-9]{1,4}", count) and 0 < int(count) <= options.MOST_ITEMS
     if set(fields) - {"count", "free", "pause"} or not countable or pause is None:
-        raise bad_argument("pick", f"{value!r} is not a count, nor like {{count: 2, free: 40GiB}}.")
+        wrong = value if countable else fields.get("count")
+        raise bad_argument("pick", f"{wrong!r} is not a count, nor like {{count: 2, free: 40GiB}}.")
     free = None if options.blank(fields.get("free")) else parse_size(fields["free"], "pick.free")
     return PickRequest(int(count), free, pause)
 
@@ -71,8 +72,10 @@ def choose(
     ours = ours or {}
     fitting = [device for device in worth_using(seen.devices) if _large_enough(device, request)]
     if all(len(group) < request.count for group in _by_vendor(fitting)):
-        sizes = listed(f"{device.index}: {show_size(device.total_bytes)}" for device in worth_using(seen.devices))
+        sizes = listed(f"device {one.index} with {show_size(one.total_bytes)}" for one in worth_using(seen.devices))
         sharing = " Some of them share one memory." if any(device.pool_id for device in fitting) else ""
+        if worth_using(seen.devices) != seen.devices:
+            sharing += " Its small integrated GPU is used only if it is named."
         advice = "".join(map(apu.limit_advice, worth_using(seen.devices)))
         raise Failure("no_device", f"This host can never offer {request}. It has {sizes}.{sharing}{advice}")
     ranks = {}

@@ -13,9 +13,9 @@ from .._record.neighbours import Neighbour
 from .._system.errors import Failure
 from .._system.quantities import Size, show_size
 from .._system.text import listed
-from .stakes import stakes
+from .stakes import Stake, stakes
 
-_ADVICE = "Wait for it with wait_timeout, or choose other devices with pick."
+_ADVICE = "Wait for it with wait_timeout, or choose other devices with pick (train_wait_timeout, train_pick)."
 _SECOND_LOOK = 0.5
 
 
@@ -48,7 +48,7 @@ def admit(
         there = stakes(others(account), device)
         if not there:
             continue
-        said = f"{device.label[0].upper()}{device.label[1:]} is claimed by {listed(there, most=4)}."
+        said = _sentence(device, there)
         came = lease.record["acquired"] if lease and device.id in lease.devices else float("inf")
         earlier = [stake for stake in there if stake.neighbour.claim["since"] < came]
         left = max(0, total - device.idle_bytes - sum(stake.size for stake in there))
@@ -60,6 +60,26 @@ def admit(
             raise Failure("busy", f"{said} To run beside it, give a need of at most {show_size(left)}. {_ADVICE}")
         if said not in account.warnings:
             account.warnings.append(said)
+
+
+def require_known_needs(account: Account, devices: list[Device]) -> None:
+    """For a hold of all that is free. Beside a lease that has not said what it needs, that would starve its job."""
+    for device in devices:
+        if there := [stake for stake in stakes(others(account), device) if stake.need is None]:
+            advice = "It has not said what it needs. Hold a size, or choose other devices."
+            raise Failure("busy", f"{_sentence(device, there)} {advice}")
+
+
+def mention(account: Account, devices: list[Device]) -> None:
+    """For a run that attaches. Its job runs already, so nothing is refused."""
+    for device in devices:
+        if there := stakes(others(account), device):
+            account.warnings.append(_sentence(device, there))
+
+
+def _sentence(device: Device, there: list[Stake]) -> str:
+    more = f"; and by {len(there) - 4} more" if len(there) > 4 else ""
+    return f"{device.label[0].upper()}{device.label[1:]} is claimed by {'; and by '.join(map(str, there[:4]))}{more}."
 
 
 def promised(account: Account, seen: Snapshot) -> dict[str, int]:

@@ -26,7 +26,8 @@ class Stake(NamedTuple):
     def __str__(self) -> str:
         parts = [f"needs {show_size(self.need)}"] if self.need else []
         parts += [f"owes paused servers {show_size(self.owed)}"] if self.owed else []
-        return f"{self.neighbour.label} {self.neighbour.until}" + (f", which {' and '.join(parts)}" if parts else "")
+        wants = f", which {' and '.join(parts)}" if parts else ""
+        return f"{self.neighbour.label} ({self.neighbour.until}){wants}"
 
 
 def stakes(others: list[Neighbour], device: Device) -> list[Stake]:

@@ -103,7 +103,7 @@ def _holders(devices: list[Device], uses: list[Use], ids: set[str], gaps: list[s
         problem = "the process of that number here has no device open"
         gaps.append(f"The driver lists pid {listed(strangers)}, but {problem}.")
     if _contained():
-        gaps.append("This runs in a container, which cannot see the host's processes. Run it on the host.")
+        gaps.append("This runs in a container, which cannot see the host's processes. If you can, run it on the host.")
     if found.closed and os.geteuid():
         gaps.append("This account cannot look into other users' processes. Run as root to see them all.")
     elif closed := [pid for pid in sorted(found.closed) if not _leaving(pid)]:

@@ -36,7 +36,7 @@ class Neighbour(NamedTuple):
     def until(self) -> str:
         if self.claim["closing"]:
             return "while it restores"
-        return f"until {clock.stamp(self.claim['until'])}" if self.claim["until"] else "with no time limit"
+        return f"until {clock.stamp(self.claim['until'])}" if self.claim["until"] else "no time limit"
 
 
 def names(ours: Collection[str] = ()) -> list[str]:
@@ -67,7 +67,7 @@ def read(sockets: list[str], warnings: list[str], patience: float = PATIENCE) ->
         bad[f"past the limit of {_MOST_CLAIMS}"] = [None] * (len(sockets) - _MOST_CLAIMS)
     for problem, uids in bad.items():
         owners = listed(sorted({processes.user_name(uid) for uid in uids if uid is not None}))
-        warning = f"Ignored {counted(len(uids), 'claim')}{owners and ' of '}{owners} on the devices: {problem}."
+        warning = f"Ignored {counted(len(uids), 'device claim')}{owners and ' of '}{owners}: {problem}."
         warnings += [] if warning in warnings else [warning]
     return sorted(found.values(), key=lambda one: one.claim["since"])
 

@@ -69,7 +69,8 @@ def make_way(lease: Lease, step: HoldStep, job: JobStep) -> None:
     held = {key: size for key, size in holds.held_bytes(lease, step).items() if key in job["devices"]}
     shared = {key: size - holds.kept(lease, step, step["goals"][key]) for key, size in held.items()}
     for goal in (step["goals"][key] for key in held):
-        if (goal["bytes"] or 0) > (goal.get("lend") or 1 << 62) and not holds.kept(lease, step, goal):
+        lend = goal.get("lend")
+        if lend is not None and lend < (goal["bytes"] or 0) and not holds.kept(lease, step, goal):
             lease.note("The job got all of the hold: a container cannot share an Ascend chip.")
 
     def yielded() -> bool:
@@ -111,8 +112,13 @@ def _note_lost_race(lease: Lease, step: HoldStep) -> None:
         ours = sum(worker.bytes_on([device.id]) for worker in workers)
         gap = min(gaps[device.id], (goal["bytes"] or 0) + goal["context"] - ours)
         # What has no holder may be our job's, still draining.
-        obtainable = (device.free_bytes or 0) + seen.unexplained(device) - goal["keep_free"]
-        newcomers = crowding.others(seen, device, ours + seen.unexplained(device)) - goal.get("beside", 1 << 62)
+        # In a pod, those that the driver lists are alive too, though we cannot match them.
+        foreign = sum(one.bytes_on([device.id]) for one in seen.holders if not one.identity) if seen.contained else 0
+        leaving = max(0, seen.unexplained(device) - foreign)
+        obtainable = (device.free_bytes or 0) + leaving - goal["keep_free"]
+        held = (goal["bytes"] or 0) - gaps[device.id]
+        ours = max(ours, held and held + goal["context"])
+        newcomers = crowding.others(seen, device, ours + leaving) - goal.get("beside", 1 << 62)
         gone = gap if newcomers > crowding.TOLERANCE else gap - max(0, obtainable)
         if gone > SLACK:
             lost = f"The hold lost {show_size(gone)} of {device.label} in the hand-over to the job."

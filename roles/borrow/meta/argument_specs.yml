@@ -19,7 +19,9 @@ argument_specs:
         type: str
         default: borrow
       borrow_devices:
-        description: Indexes, UUIDs or PCI addresses; V(all); or V(cpu). The default is all accelerators.
+        description:
+          - Indexes, UUIDs or PCI addresses; V(all); or V(cpu).
+          - The default is all accelerators, but for a small integrated GPU beside a card.
         type: raw
       borrow_need:
         description: The memory to free on each device, such as V(48GiB). Without it, every LLM server that holds

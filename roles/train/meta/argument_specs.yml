@@ -75,7 +75,9 @@ argument_specs:
         description: More options for the engine.
         type: raw
       train_devices:
-        description: Indexes, UUIDs or PCI addresses; V(all); or V(cpu). The default is all accelerators.
+        description:
+          - Indexes, UUIDs or PCI addresses; V(all); or V(cpu).
+          - The default is all accelerators, but for a small integrated GPU beside a card.
         type: raw
       train_need:
         description: The memory to free on each device, such as V(48GiB). Without it, every LLM server that holds
@@ -150,7 +152,9 @@ argument_specs:
         description: Hold the memory for this long after the job, for the next run with the same name.
         type: raw
       train_hold_size:
-        description: How much to hold. The default is the need, else all but 1 GiB.
+        description:
+          - How much to hold. Without O(train_hold_after) or O(train_hold_lend), nothing is held.
+          - With O(train_hold_after), the default is the need, else all but 1 GiB.
         type: raw
       train_hold_lend:
         description:

@@ -60,6 +60,8 @@ class HoldChange:
         self.seen = snapshot(device_ids)
         devices = self.seen.devices
         sharing.admit(self.account, devices, self.request.size, need_is_final=False, publish=False)
+        if self.request.keep_free:
+            sharing.require_known_needs(self.account, [one for one in devices if not self.had.get(one.id)])
         self.promised = sharing.promised(self.account, self.seen)
         changes = [change for change in map(self._plan, devices) if change]
         ours = [step["id"] for step in (self.step, self.job) if step]

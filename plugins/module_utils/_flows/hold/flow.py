@@ -59,7 +59,7 @@ def run(call: Call) -> None:
 
 def _request(params: dict[str, Any]) -> Request:
     request = Request(options.size(params, "size"), options.size(params, "keep_free"), _lend(params))
-    if (request.size and request.keep_free) or not (request.size or request.keep_free or params["lend"]):
+    if (request.size and request.keep_free) or all(options.blank(params[key]) for key in ("size", "keep_free", "lend")):
         raise bad_argument("size", "give either size or keep_free.")
     if request.size and request.size.amount < (1e-3 if request.size.percent else 1):
         raise bad_argument("size", "it holds nothing. To let go, use state: released.")
@@ -67,7 +67,8 @@ def _request(params: dict[str, Any]) -> Request:
 
 
 def _lend(params: dict[str, Any]) -> Size | None:
-    lend = None if str(params["lend"]).strip().lower() == "all" else options.size(params, "lend")
+    word = str(params["lend"]).strip().lower()
+    lend = None if word == "all" else Size(0) if word == "0" else options.size(params, "lend")
     return None if lend == Size(100, percent=True) else lend
 
 
@@ -77,7 +78,8 @@ def _change_lending(call: Call, request: Request) -> None:
         account.require_open()
         lease = account.open_lease
         if not (lease and lease.hold and work.is_alive(lease, lease.hold)):
-            raise bad_argument("lend", f"the lease {account.ref.name!r} has no hold to lend from. Give a size too.")
+            advice = "Give a size too (train_hold_size)."
+            raise bad_argument("lend", f"the lease {account.ref.name!r} has no hold to lend from. {advice}")
         step = lease.hold
         devices = [one for one in read_devices(options.devices(call.params, lease)) if one.id in step["goals"]]
         call.warnings += request.warnings(devices)

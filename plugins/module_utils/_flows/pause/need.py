@@ -55,6 +55,14 @@ class Need:
                 found[device.id] = size
         return found
 
+    def counted(self) -> set[int]:
+        """The pids whose memory is in `room`. Under a host's pid, our hold is known only by its size."""
+        pids = set(self.own_pids)
+        for key, size in self._in_hold().items():
+            foreign = (one for one in self._seen.holders if not one.identity and key in self._hold_is_hidden)
+            pids.update([one.pid for one in foreign if abs(one.bytes_on([key]) - size) <= 4 * holds.SLACK][:1])
+        return pids
+
     def spare(self, devices: list[Device]) -> dict[str, int]:
         room = self.room(devices)
         return {key: room.get(key, 0) - size for key, size in self.by_device.items()}

@@ -25,7 +25,7 @@ def too_little(call: Call, now: Situation, failed: Plan, outcome: str) -> Failur
     room, need = now.need.room(now.devices), now.need.by_device
     most = {key: max(0, room.get(key, 0) + sum(one.memory.get(key, 0) for one in going)) for key in need}
     hoped = {key: size for key, size in now.hidden.items() if any(key in one.may_hold for one in going)}
-    counted = {pid for target in going for pid in target.pids}
+    counted = {pid for target in going for pid in target.pids} | now.need.counted()
     return report.too_little(now.seen, need, most, hoped, counted, whys, listening_holders(now), outcome)
 
 
