@@ -21,6 +21,12 @@ subprocess.Popen(["simgpu", "hold", "0=40G", "--title", "sglang::scheduler", "--
 time.sleep(600)
 """
 TEST = "import subprocess, sys, time; subprocess.Popen(sys.argv[1:]); time.sleep(600)"
+# As torchrun does, it handles SIGHUP, so neither it nor its rank is seen to ignore that.
+TORCHRUN = """
+import signal, subprocess, sys
+signal.signal(signal.SIGHUP, lambda *_args: sys.exit(1))
+subprocess.run(["env", "TORCHELASTIC_RUN_ID=none", *sys.argv[1:]], start_new_session=True)
+"""
 GITHUB = {"GITHUB_ACTIONS": "true", "RUNNER_TRACKING_ID": "github_4f1c"}
 
 
@@ -159,3 +165,15 @@ def test_with_the_hosts_pids_an_orphan_that_is_kept_to_another_device_lives(host
     there = host.holder("1=30G --open 0", under="env CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID {}")
     host.run("simgpu fault host-pids")
     assert reasons(host.call("clear", devices=0)["cleared"]) == {here: "orphan"} and alive(there)
+
+
+def test_nohup_spares_a_job_whose_launcher_handles_the_hangup(host):
+    (host.folder / "torchrun").write_text(TORCHRUN)
+    launcher = "env -u SSH_TTY -u TMUX -u STY python3 torchrun {}"
+    prompt = f"sh -c 'setsid -f nice nohup {launcher} >log 2>&1; exec sleep 600'"
+    typed = host.holder("0=20G", under=prompt, terminal=True)
+    scripted = host.holder("0=20G", under="env SSH_TTY=/dev/pts/7 sh -c 'nohup python3 torchrun {} >log 2>&1 &'")
+    orphan = host.holder("0=20G", under=launcher)
+    result = host.failure("clear")
+    assert reasons(result["spared"]) == {typed: "nohup", scripted: "nohup"}
+    assert alive(typed) and alive(scripted) and not alive(orphan)

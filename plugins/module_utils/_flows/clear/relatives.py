@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import os
-import signal
 
 from ..._probe.model import Holder
 from ..._probe.owners import owner_of
@@ -13,7 +12,7 @@ from ..._record.marker import MARKER
 from ..._servers import recognise, sockets
 from ..._system import files, processes
 from ..._system.text import printable
-from . import ci
+from . import ci, intent
 from .lineage import REAPERS, Process, is_supervised, line_of
 
 # Only a launcher sets these. People set RANK and LOCAL_RANK by hand.
@@ -74,19 +73,13 @@ def _process(stat: processes.Stat) -> Process:
     paths = [program, *"".join(argv[:1]).split()[:1], recognise.program_of(argv)[0].partition(" ")[0]]
     if stat.name in ("sh", "bash"):  # a script that begins with `env sh` does not get its own name
         paths += [word for word in argv[1:2] if not word.startswith("-")]
-    # A program that handles SIGHUP itself, as torchrun does, leaves only the other two traces of nohup.
-    nohup = (
-        int(status.get("SigIgn", "0"), 16) >> (signal.SIGHUP - 1) & 1
-        or env.get("_", "").endswith("/nohup")
-        or (files.read_link(f"/proc/{pid}/fd/1") or "").endswith("/nohup.out")
-    )
     leader = processes.stat(stat.group)
     return Process(
         stat._replace(name=printable(stat.name)),
         tuple(dict.fromkeys(filter(None, (stat.name, *map(os.path.basename, paths))))),
         " ".join(argv).strip(),
         int(status["Uid"].split()[0]) if "Uid" in status else None,
-        nohup=bool(nohup),
+        nohup=intent.nohup(pid, status, env),
         display=bool(env.get("DISPLAY") or env.get("WAYLAND_DISPLAY")),
         marker=env.get(MARKER) or step_of_daemon(argv),
         server=recognise.server_of(stat.pid),
