@@ -6,7 +6,7 @@ from ansible_collections.gpulease.core.plugins.module_utils._flows.clear import 
 from ansible_collections.gpulease.core.plugins.module_utils._flows.clear.ci import job_of
 from ansible_collections.gpulease.core.plugins.module_utils._flows.clear.terms import Policy, Unit, gauge
 from ansible_collections.gpulease.core.plugins.module_utils._probe.model import Device, Owner
-from unit.test_clear_plan import BOX, BOXED, GIB, Host, under
+from unit.test_clear_plan import BOX, BOXED, GIB, SERVICE, Host, policy, under
 
 JENKINS = {"JENKINS_URL": "https://ci.example.org", "NODE_NAME": "gpu1", "EXECUTOR_NUMBER": "0"}
 MARKS = {
@@ -169,3 +169,21 @@ def test_what_an_idle_ascend_chip_may_use_is_no_fault_of_the_host(used, fault):
     chip = Device("a", 0, "ascend", "A", False, 64 * GIB, used * GIB, (64 - used) * GIB)
     failure = report.shortfall(gauge(chip, [], Policy()), [], Policy(), [])
     assert failure.details.get("host_fault", False) == ("reboot" in failure.msg) == fault
+
+
+def test_a_pattern_for_containers_reaches_no_program_and_no_unit():
+    host = Host(containers={BOX.id: BOX}).add(20, "ci_bootstrap", a=9, terminal=3, command="run container:ci_7")
+    host.add(30, a=9, owner=Owner("user_unit", "ci_judge.service"))
+    for targets in ("container:ci_*", "container:ci_7", [{"container": "ci_*"}]):
+        assert host.plan(targets=policy(targets=targets).targets) == {20: "terminal", 30: "service", "ci_7": "!target"}
+    assert "ci_7" not in host.plan(targets=["container:*"])
+
+
+def test_a_target_in_a_service_takes_what_would_be_of_no_use_without_it():
+    def service(name, server=None):
+        return under(name, {"owner": SERVICE, "server": server}, server=server)
+
+    whole, worker = {10: "!launcher", 20: "!target"}, {20: "!target"}
+    assert service("vllm", "vllm").plan(targets=["runner"]) == service("vllm", "vllm").plan(targets=["20"]) == whole
+    assert service("app").plan(targets=["runner"]) == whole and service("app").plan(targets=["20"]) == worker
+    assert service("ollama", "ollama").plan(targets=["runner"]) == service("jupyter").plan(targets=["runner"]) == worker

@@ -246,6 +246,7 @@ def test_a_list_that_comes_as_json_text_protects_each_of_its_items():
         ({"need": "1G", "max_used": "1%"}, "not both"),
         ({"max_used": 5}, "no unit"),
         ({"targets": [""]}, "empty"),
+        ({"targets": ["container:"]}, "empty"),
         ({"targets": [{"sglang:": None}]}, "Quote"),
         ({"protect": "^jupyter|ollama"}, "regular expression"),
         ({"protect": "['ollama', 'my_job']"}, "not JSON"),

@@ -9,7 +9,7 @@ from typing import Any
 from ..._servers.recognise import SPELLINGS
 from ..._system.errors import bad_argument
 from .. import options, selectors
-from .terms import Policy
+from .terms import CONTAINER, Policy
 
 
 def read_policy(params: dict[str, Any]) -> Policy:
@@ -25,8 +25,9 @@ def read_policy(params: dict[str, Any]) -> Policy:
 
 def _patterns(value: object, option: str) -> list[str]:
     items = selectors.parse(value, option, extras=["user"] if option == "protect" else [])
-    patterns = [f"port:{item.value}" if item.field == "port" else item.value for item in items]
-    for pattern in patterns:
+    prefixes = {"port": "port:", "container": CONTAINER if option == "targets" else ""}
+    patterns = [prefixes.get(item.field, "") + item.value for item in items]
+    for pattern in (pattern.removeprefix(CONTAINER) for pattern in patterns):
         if not pattern.strip():
             raise bad_argument(option, "a pattern is empty, and would match every process.")
         # Taken as plain text, it would protect nothing, and nobody would notice until too late.

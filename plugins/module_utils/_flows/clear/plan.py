@@ -10,7 +10,7 @@ from ..._probe.model import Holder
 from .ci import job_in, own_part
 from .lineage import ENGINES, Process, is_supervised
 from .rules import Rules, names
-from .terms import Facts, Gauge, Policy, Verdict, gauge, uses
+from .terms import CONTAINER, Facts, Gauge, Policy, Verdict, gauge, uses
 
 
 def plan(facts: Facts, policy: Policy) -> list[Verdict]:
@@ -90,15 +90,18 @@ class _Planner(Rules):
         wanted: dict[int, tuple[Holder, str, str]] = {}
         for pid, verdict in ending.items():
             worker, line = verdict.holder, self.lines[pid]
-            if not worker or self.boxed(worker) or line[0].half_dead or self.managed(worker, line):
+            if not worker or self.boxed(worker) or line[0].half_dead:
                 continue
-            launchers = self.orphaned_launchers(verdict, line)
+            managed = self.managed(worker, line)
+            if managed and managed[0] != "service":
+                continue
+            launchers = self.rest_of_service(worker, line) if managed else self.orphaned_launchers(verdict, line)
             heads = line if pid in self.abandoned else [member for member in launchers if member.server in ENGINES]
             for other, theirs in self.lines.items():
                 # A killed server's other workers have no parent left, but still share its process group.
                 stray = line[-1].works and theirs[-1].works and theirs[-1].stat.group == line[-1].stat.group
                 if theirs[0] in launchers:
-                    wanted[other] = (worker, "launcher", f"an orphan that launched pid {pid}")
+                    wanted[other] = (worker, "launcher", f"{'it' if managed else 'an orphan that'} launched pid {pid}")
                 elif stray or any(head in theirs for head in heads):
                     wanted.setdefault(other, (worker, "orphan", f"an orphan of the same job as pid {pid}"))
         found = {}
@@ -114,6 +117,12 @@ class _Planner(Rules):
         staying = {*wanted, *(holder.pid for holder in self.holders if holder.memory)} - {*ending, *found}
         needed = {member.pid for pid in staying for member in self.lines[pid]}
         return {pid: verdict for pid, verdict in found.items() if pid not in needed}
+
+    def rest_of_service(self, worker: Holder, line: list[Process]) -> list[Process]:
+        """Without its worker a service would stay active and do nothing. Servers like Ollama load a model again."""
+        if any(names(pattern, None, worker.owner.service) for pattern in self.policy.targets if pattern.strip("*?")):
+            return line[1:] if line[0].server in (None, *ENGINES) else []
+        return [member for member in line[1:] if member.server in ENGINES]
 
     def orphaned_launchers(self, verdict: Verdict, line: list[Process]) -> list[Process]:
         """Any orphan takes an agent, which would start it again. A target takes more."""
@@ -164,9 +173,10 @@ class _Planner(Rules):
 
     def meant_for(self, idle: Container) -> list[str]:
         """The targets that can reach it. A bare `*` means holders, and one with only other devices is not ours."""
+        targets = [one.removeprefix(CONTAINER) for one in self.policy.targets]
         if idle.devices:
-            return [one for one in self.policy.targets if one.strip("*?") and not self.chosen.isdisjoint(idle.devices)]
-        return [one for one in self.policy.targets if not one.startswith(("*", "?", "port:"))]
+            return [one for one in targets if one.strip("*?") and not self.chosen.isdisjoint(idle.devices)]
+        return [one for one in targets if not one.startswith(("*", "?", "port:"))]
 
 
 def _named(container: Container, patterns: Sequence[str]) -> bool:

@@ -10,7 +10,7 @@ from ..._probe.attachments import Container
 from ..._probe.model import Holder
 from . import ci
 from .lineage import AGENTS, DAEMONS, ENGINES, Process, is_supervised, line_of, of_desktop, watcher
-from .terms import Claim, Facts, Policy, Unit, Verdict, uses
+from .terms import CONTAINER, Claim, Facts, Policy, Unit, Verdict, uses
 
 # People log in or type through these, so what runs in them is not their work.
 _LOGIN_UNITS = r"(sshd?|dropbear|.*getty|gnome-terminal-server|.*konsole.*)([@-].*)?\.service"
@@ -18,6 +18,8 @@ _LOGIN_UNITS = r"(sshd?|dropbear|.*getty|gnome-terminal-server|.*konsole.*)([@-]
 
 def matches(pattern: str, process: Process) -> bool:
     """A pid, port or kind of server; a wildcard for a whole name or command line; or plain text anywhere in them."""
+    if pattern.startswith(CONTAINER):
+        return False
     if pattern == process.server or pattern in (f"port:{port}" for port in process.ports):
         return True
     if pattern.isdecimal():
@@ -27,6 +29,8 @@ def matches(pattern: str, process: Process) -> bool:
 
 
 def names(pattern: str, container: Container | None, unit: str | None) -> bool:
+    if pattern.startswith(CONTAINER):
+        pattern, unit = pattern.removeprefix(CONTAINER), None
     if container and (fnmatchcase(container.name, pattern) or (pattern[11:] and container.id.startswith(pattern))):
         return True
     if container and pattern in (f"port:{port}" for port in container.ports):
@@ -130,7 +134,7 @@ class Rules:
             return "ancestor", "this task runs under it"
         if line[0].called(DAEMONS):
             return "daemon", "it is a driver or monitoring daemon"
-        patterns = (pattern for pattern in self.policy.targets if pattern.strip("*?"))
+        patterns = (pattern for pattern in self.policy.targets if pattern.removeprefix(CONTAINER).strip("*?"))
         named = any(matches(pattern, line[0]) or names(pattern, container, unit) for pattern in patterns)
         if of_desktop(line, bool(holder.memory) and not holder.computes, named):
             return "desktop", "it is part of the desktop"

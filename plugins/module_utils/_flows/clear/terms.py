@@ -11,6 +11,8 @@ from ..._probe.model import CONTEXT_BYTES, Device, Holder, Snapshot
 from ..._system.quantities import MIB, Size
 from .lineage import Process, Table
 
+# Before a pattern, it keeps that to the names of containers.
+CONTAINER = "container:"
 # Merely opening a device can cost a process some pages on it.
 TRIVIAL_BYTES = 8 * MIB
 # What holders that are spared for these reasons have is not stale, and does not count against `max_used`.
