@@ -160,9 +160,9 @@ spared:
       description:
         - The reasons whose memory is protected are V(protect), V(desktop), V(daemon), V(ancestor), V(lease),
           V(llm_server), V(service), V(slurm), V(kubernetes), V(ray) and V(sibling).
-        - The others are V(terminal), V(supervised), V(nohup), V(container), V(other_user), V(spans), V(neighbour),
-          V(only_open), V(no_memory), V(not_needed), V(not_targeted), V(not_permitted), V(unconfirmed), V(unmatched)
-          and V(mounted).
+        - The others are V(terminal), V(supervised), V(nohup), V(kept), V(container), V(other_user), V(spans),
+          V(neighbour), V(only_open), V(no_memory), V(not_needed), V(not_targeted), V(not_permitted), V(unconfirmed),
+          V(unmatched) and V(mounted).
       type: str
       sample: not_needed
     why: {description: "The reason, for a person.", type: str, sample: its device is clear without ending it}

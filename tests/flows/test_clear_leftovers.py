@@ -177,3 +177,15 @@ def test_nohup_spares_a_job_whose_launcher_handles_the_hangup(host):
     result = host.failure("clear")
     assert reasons(result["spared"]) == {typed: "nohup", scripted: "nohup"}
     assert alive(typed) and alive(scripted) and not alive(orphan)
+
+
+def test_a_mark_that_was_emptied_or_came_with_a_jobs_tmux_ends_nothing(host):
+    marks = "env " + " ".join(f"{name}={value}" for name, value in GITHUB.items())
+    of_the_job, of_the_runner = host.spawn("sleep 600", **GITHUB), host.spawn("sleep 600")
+    embedder = host.holder("0=20G", under=f"{marks} RUNNER_TRACKING_ID= {{}}")
+    typed = host.holder("0=20G", under=f"{marks} TMUX=/tmp/tmux-0/default,{of_the_job},1 nohup {{}}")
+    left = host.holder("0=20G", under=f"{marks} TMUX=/tmp/tmux-0/default,{of_the_runner},0 nohup {{}}")
+    unmarked = host.holder("1=20G", under="env GITHUB_ACTIONS=true {}")
+    result = host.failure("clear")
+    assert reasons(result["spared"]) == {embedder: "kept", typed: "nohup"}
+    assert reasons(result["cleared"]) == {left: "orphan", unmarked: "orphan"}

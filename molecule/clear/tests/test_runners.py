@@ -149,3 +149,10 @@ def test_in_a_rented_pod_an_orphan_is_cleared_and_the_rest_counts_as_the_servers
     result = pod.call("gpu_vram_clear", user="root")
     assert not result.get("failed") and reasons(result["cleared"]) == {orphan: "orphan"}, result
     assert "30 GiB; what was spared may hold it" in result["summary"] and pod.http("localhost:8000/health")
+
+
+def test_a_program_in_a_scope_of_its_own_is_kept(gpus, reasons):
+    kept = gpus.orphan("0=22G", "root", "systemd-run --scope --collect --unit embedder env CI_JOB_ID=7 {}")
+    left = gpus.orphan("0=22G", "root")
+    result = gpus.clear(user="root", need="50G")
+    assert reasons(result["cleared"]) == {left: "orphan"} and reasons(result["spared"]) == {kept: "kept"}

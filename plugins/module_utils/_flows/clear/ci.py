@@ -31,6 +31,14 @@ def job_of(env: Mapping[str, str]) -> Job | None:
     return next((Job(system, env[name] or None) for system, name in _MARKS if name in env), None)
 
 
+def opts_out(env: Mapping[str, str]) -> bool:
+    """Whether someone overwrote the mark. One that is merely absent, as in a job's container, says nothing."""
+    cookies = [env[name] for name in ("JENKINS_NODE_COOKIE", "BUILD_ID") if name in env and "JENKINS_URL" in env]
+    job = job_of(env)
+    overwritten = any(name in env for _system, name in _MARKS) or not all(re.search(r"\d", one) for one in cookies)
+    return bool(job and job.id is None and overwritten)
+
+
 def is_involved(line: list[Process]) -> bool:
     return bool(job_in(line) or re.fullmatch(_UNITS, own_part(line)[-1].unit or ""))
 

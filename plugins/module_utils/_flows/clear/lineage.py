@@ -66,6 +66,7 @@ class Process(NamedTuple):
     serves: bool = False  # it listens on a socket and holds no device memory; looked up only for launchers
     ranked: bool = False  # a distributed launcher gave it, or what launched it, a rank
     job: Job | None = None
+    kept: str | None = None  # how someone asked that it outlive its launcher, other than by nohup
     unit: str | None = None  # the service that it is in, and descends from
 
     @property
@@ -149,7 +150,11 @@ def watcher(line: list[Process], table: Table, callers: frozenset[int]) -> tuple
             return "supervised", f"it runs under {member}, which is alive and serves a socket"
     if any(member.nohup for member in line) and not bereaved:
         return "nohup", f"it was started with nohup{agent}"
-    return None
+    return ("kept", why) if not bereaved and (why := kept(line)) else None
+
+
+def kept(line: list[Process]) -> str | None:
+    return next((member.kept for member in line if member.kept), None)
 
 
 def is_supervised(line: list[Process], callers: frozenset[int]) -> bool:

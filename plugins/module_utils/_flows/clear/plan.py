@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ..._probe.attachments import Container, exclusive
 from ..._probe.model import Holder
 from .ci import job_in, own_part
-from .lineage import ENGINES, Process, is_supervised
+from .lineage import ENGINES, Process, is_supervised, kept
 from .rules import Rules, names
 from .terms import CONTAINER, Facts, Gauge, Policy, Verdict, gauge, uses
 
@@ -40,13 +40,13 @@ def keep_reasons(verdicts: list[Verdict], earlier: list[Verdict]) -> list[Verdic
 class _Planner(Rules):
     def keep_containers_whole(self, verdicts: list[Verdict]) -> list[Verdict]:
         """Stopping a container ends everything in it, so whatever is spared there spares it."""
-        kept = {v.container.id: v for v in verdicts if v.container and not v.end and v.reason != "neighbour"}
+        keepers = {v.container.id: v for v in verdicts if v.container and not v.end and v.reason != "neighbour"}
         for other in self.elsewhere:
             why = "it uses devices that were not chosen"
-            kept.setdefault(other.owner.name or "", Verdict(other, False, "spans", why))
+            keepers.setdefault(other.owner.name or "", Verdict(other, False, "spans", why))
         found = []
         for verdict in verdicts:
-            if verdict.whole and verdict.container and (keeper := kept.get(verdict.container.id)) and keeper.holder:
+            if verdict.whole and verdict.container and (keeper := keepers.get(verdict.container.id)) and keeper.holder:
                 why = f"its container also runs pid {keeper.holder.pid}: {keeper.why}"
                 verdict = verdict._replace(end=False, whole=False, reason=keeper.reason, why=why)
             found.append(verdict)
@@ -132,7 +132,7 @@ class _Planner(Rules):
                 return line[1:]
             is_target = verdict.reason == "target" and line[0].server in (None, *ENGINES)
             return [member for member in line[1:] if is_target or self.restarts(member)]
-        is_detached = watcher[0] == "nohup" and verdict.reason == "target"
+        is_detached = watcher[0] in ("nohup", "kept") and verdict.reason == "target"
         return [member for member in line[1:] if is_detached and member.server in ENGINES]
 
     def may_follow(self, holder: Holder, worker: Holder) -> bool:
@@ -141,6 +141,8 @@ class _Planner(Rules):
         if holder.uid != worker.uid or holder in self.elsewhere or is_supervised(own_part(line), self.facts.callers):
             return False
         if (job := job_in(line)) and job.id is None and job != job_in(self.lines[worker.pid]):  # it asked to be kept
+            return False
+        if kept(line) and not kept(self.lines[worker.pid]) and not line[-1].works:
             return False
         is_own_work = holder.memory and worker.pid not in self.abandoned and line[0] not in self.lines[worker.pid]
         return not is_own_work and not self.untouchable(holder, line, None, None)

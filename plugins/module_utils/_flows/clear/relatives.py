@@ -36,6 +36,9 @@ def table_of(holders: list[Holder], here: list[Holder], callers: frozenset[int],
     for pid in {member.pid for line in loose for member in line[1:]} - users:
         # Python's multiprocessing listens too, but only to its own children.
         table[pid] = table[pid]._replace(serves=any("/pymp-" not in found.host for found in _listeners(pid)))
+    for member in {member.pid: member for line in loose for member in line}.values():
+        if intent.has_own_scope(member.stat):
+            table[member.pid] = table[member.pid]._replace(kept="it was given a systemd scope of its own")
     return table
 
 
@@ -73,7 +76,7 @@ def _process(stat: processes.Stat) -> Process:
     paths = [program, *"".join(argv[:1]).split()[:1], recognise.program_of(argv)[0].partition(" ")[0]]
     if stat.name in ("sh", "bash"):  # a script that begins with `env sh` does not get its own name
         paths += [word for word in argv[1:2] if not word.startswith("-")]
-    leader = processes.stat(stat.group)
+    leader, borrowed = processes.stat(stat.group), intent.borrows_mark(env)
     return Process(
         stat._replace(name=printable(stat.name)),
         tuple(dict.fromkeys(filter(None, (stat.name, *map(os.path.basename, paths))))),
@@ -85,9 +88,10 @@ def _process(stat: processes.Stat) -> Process:
         server=recognise.server_of(stat.pid),
         leaderless=stat.group > 0 and (leader is None or leader.exited),
         ranked=any(name in env for name in _RANKS),
-        job=ci.job_of(env),
+        job=None if borrowed else ci.job_of(env),
+        kept="its CI job's mark was overwritten to keep it" if ci.opts_out(env) else None,
         # A person's server that a job paused can be restored in the runner's unit, but without this variable.
-        unit=owner_of(stat.pid).service if "INVOCATION_ID" in env else None,
+        unit=owner_of(stat.pid).service if "INVOCATION_ID" in env and not borrowed else None,
     )
 
 

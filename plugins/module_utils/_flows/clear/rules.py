@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from ..._probe.attachments import Container
 from ..._probe.model import Holder
 from . import ci
-from .lineage import AGENTS, DAEMONS, ENGINES, Process, is_supervised, line_of, of_desktop, watcher
+from .lineage import AGENTS, DAEMONS, ENGINES, Process, is_supervised, kept, line_of, of_desktop, watcher
 from .terms import CONTAINER, Claim, Facts, Policy, Unit, Verdict, uses
 
 # People log in or type through these, so what runs in them is not their work.
@@ -56,7 +56,7 @@ class Rules:
         own = ci.own_part(line)
         if self.boxed(holder) or is_supervised(own, facts.callers) or self.managed(holder, line, ray=False):
             return
-        runs = ci.runs(line, facts.table, facts.callers)
+        runs = None if kept(line) and not line[-1].works else ci.runs(line, facts.table, facts.callers)
         if holder.owner.kind == "container" or (runs is False and line[-1].stat.ppid in (0, *facts.table)):
             gone = "its container has gone" if holder.owner.kind == "container" else "its CI job has ended"
             self.lines[holder.pid], self.abandoned[holder.pid] = own, f"an orphan: {gone}"
