@@ -54,9 +54,10 @@ options:
     description:
       - More holders to end, whatever the scope. A list, or text with commas or lines between the patterns.
       - A pattern is text found in a process's name or command line (V(sglang::)), a wildcard for a whole name or
-        command line, the name of a container or unit (V(ci_*)), a kind of LLM server, a pid, or V(port:8080).
+        command line, the name of a container or unit, a kind of LLM server, a pid, or V(port:8080).
+      - V(container:ci_*) matches the names of containers alone, and no program or unit.
       - A process takes its orphaned launcher with it. A container that is named is stopped even if it is idle, unless
-        it was given only other devices.
+        it is kept to other devices or another job that still runs is attached to it.
     type: raw
   protect:
     description:
@@ -73,7 +74,9 @@ options:
     type: raw
     default: 30s
   remove_containers:
-    description: Remove the containers that this task stops. Their volumes are kept.
+    description:
+      - Remove the containers that this task stops. Their volumes are kept.
+      - A target such as V(container:ci_*) then also removes those that had already exited.
     type: bool
     default: false
   count_servers_as_free:
@@ -97,7 +100,7 @@ EXAMPLES = r"""
     devices: 0-1
     targets:
       - "sglang::"
-      - ci_*
+      - container:ci_*
     remove_containers: true
     grace: 10s
 

@@ -4,7 +4,8 @@
 import pytest
 from ansible_collections.gpulease.core.plugins.module_utils._flows.clear import report
 from ansible_collections.gpulease.core.plugins.module_utils._flows.clear.ci import job_of
-from ansible_collections.gpulease.core.plugins.module_utils._flows.clear.terms import Policy, Unit, gauge
+from ansible_collections.gpulease.core.plugins.module_utils._flows.clear.terms import Claim, Policy, Unit, gauge
+from ansible_collections.gpulease.core.plugins.module_utils._probe.attachments import describe
 from ansible_collections.gpulease.core.plugins.module_utils._probe.model import Device, Owner
 from unit.test_clear_plan import BOX, BOXED, GIB, SERVICE, Host, policy, under
 
@@ -187,3 +188,37 @@ def test_a_target_in_a_service_takes_what_would_be_of_no_use_without_it():
     assert service("vllm", "vllm").plan(targets=["runner"]) == service("vllm", "vllm").plan(targets=["20"]) == whole
     assert service("app").plan(targets=["runner"]) == whole and service("app").plan(targets=["20"]) == worker
     assert service("ollama", "ollama").plan(targets=["runner"]) == service("jupyter").plan(targets=["runner"]) == worker
+
+
+@pytest.mark.parametrize(
+    ("vendor", "given", "variables", "ends"),
+    [
+        ("nvidia", "ab", ["CUDA_VISIBLE_DEVICES=1"], False),
+        ("nvidia", "ab", ["CUDA_VISIBLE_DEVICES=GPU-b"], False),
+        ("nvidia", "", ["CUDA_VISIBLE_DEVICES=1"], False),
+        ("nvidia", "ab", ["CUDA_VISIBLE_DEVICES=1,0"], True),
+        ("nvidia", "a", ["CUDA_VISIBLE_DEVICES=0"], True),
+        ("nvidia", "ab", ["CUDA_VISIBLE_DEVICES="], True),
+        ("amd", "ab", ["HIP_VISIBLE_DEVICES=1"], False),
+        ("amd", "ab", ["ROCR_VISIBLE_DEVICES=1", "HIP_VISIBLE_DEVICES=0"], False),
+        ("ascend", "ab", ["ASCEND_RT_VISIBLE_DEVICES=1"], False),
+    ],
+)
+def test_an_idle_container_stays_if_its_variables_keep_it_to_other_devices(vendor, given, variables, ends):
+    devices = [Device(n, 0, vendor, n, False, 1, 0, 1, nodes=(f"/dev/{n}",), runtime_id=f"GPU-{n}") for n in "ab"]
+    inspected = {"Id": BOX.id, "Name": "/ci_7", "State": {"Pid": 50}, "Config": {"Env": variables}}
+    inspected["HostConfig"] = {"Devices": [{"PathOnHost": f"/dev/{name}"} for name in given]}
+    host = Host(vendor=vendor, containers={BOX.id: describe(BOX.engine, inspected, devices)})
+    assert (host.plan(targets=["container:ci_*"]) == {"ci_7": "!target"}) == ends
+
+
+def test_a_container_stays_while_another_live_job_is_attached_to_it():
+    def verdicts(parent, busy=False, facts=(), **client):
+        host = Host(containers={BOX.id: BOX}, clients={BOX.id: [30]}, **dict(facts)).add(10, "some-agent")
+        host.add(50, a=30 * busy, owner=BOXED).add(30, "docker", parent, **client)
+        return list(host.plan(targets=["container:ci_*"]).values())
+
+    assert verdicts(10, job=job("github")) == verdicts(10, True, job=job("github")) == ["supervised"]
+    assert verdicts(1, facts={"markers": {"job1": Claim("runner-b")}}, marker="job1") == ["supervised"]
+    assert verdicts(1, job=job("github")) == verdicts(10) == ["!target"]
+    assert verdicts(10, facts={"callers": frozenset([30])}, job=job("github")) == ["!target"]

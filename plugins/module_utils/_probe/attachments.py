@@ -37,6 +37,7 @@ class Container(NamedTuple):
     devices: list[str]  # the ids of those attached
     unit: str | None = None  # the service that podman says started it
     ports: tuple[str, ...] = ()  # that it publishes on the host
+    kept_to: tuple[str, ...] = ()  # the ids of the devices that its variables choose, if they choose any
 
     def view(self) -> dict[str, Any]:
         return {"engine": self.engine.name, "id": self.id, "name": self.name, "pid": self.pid, "devices": self.devices}
@@ -55,7 +56,7 @@ def requested(inspected: object) -> Request:
             first = [] if not isinstance(count, int) or not count else ["all"] if count < 0 else [f"0-{count - 1}"]
             names += [(_VENDORS.get(str(driver)), str(name)) for name in ids or first]
     # A base image sets these variables itself, and they do nothing without the vendor's runtime.
-    variables = dict(str(entry).partition("=")[::2] for entry in _items(config, "Env"))
+    variables = _variables(inspected)
     for vendor, its in BY_VENDOR.items():
         if vendor in f"{_part(host, 'Runtime')} {_part(inspected, 'OCIRuntime')}":
             names += [(vendor, name) for name in variables.get(its.for_containers, "").split(",")]
@@ -106,28 +107,50 @@ def _named(name: str, devices: list[Device]) -> list[Device]:
     return []
 
 
+def _kept_to(inspected: object, devices: list[Device]) -> tuple[str, ...]:
+    """A runtime counts the devices that it was given from 0, and HIP those that ROCr shows."""
+    env, found = _variables(inspected), []
+    for vendor, its in BY_VENDOR.items():
+        shown = [device for device in devices if device.vendor == vendor]
+        hip = [env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES")] if vendor == "amd" else []
+        choices = [choice for choice in (env.get(its.for_processes), *hip) if choice]
+        for choice in choices:
+            words = [word.strip() for word in choice.split(",")]
+            ids = tuple(word for word in words if word and not word.isdecimal())
+            shown = [one for at, one in enumerate(shown) if str(at) in words or (one.runtime_id or "").startswith(ids)]
+        found += [device.id for device in shown if choices]
+    return tuple(found)
+
+
+def _variables(inspected: object) -> dict[str, str]:
+    return dict(str(entry).partition("=")[::2] for entry in _items(_part(inspected, "Config"), "Env"))
+
+
 def describe(engine: engines.Engine, inspected: object, devices: list[Device]) -> Container:
     pid, label = _part(inspected, "State", "Pid"), _part(inspected, "Config", "Labels", engines.LABEL)
     ports = published if isinstance(published := _part(inspected, "NetworkSettings", "Ports"), dict) else {}
     unit = _part(inspected, "Config", "Labels", "PODMAN_SYSTEMD_UNIT")
+    given = attached(inspected, devices)
     return Container(
         engine,
         str(_part(inspected, "Id") or ""),
         printable(str(_part(inspected, "Name") or "").removeprefix("/")),
         pid if isinstance(pid, int) and pid else None,
         label if isinstance(label, str) else None,
-        attached(inspected, devices),
+        given,
         unit if isinstance(unit, str) else None,
         tuple(str(_part(binding, "HostPort")) for port in ports for binding in _items(ports, port)),
+        _kept_to(inspected, [device for device in devices if device.id in given or not given]),
     )
 
 
-def every(devices: list[Device]) -> list[Container]:
-    """The running containers of this account's engines. An engine that it cannot reach is not one of them."""
+def every(devices: list[Device], stopped_too: bool = False) -> list[Container]:
+    """The containers of this account's engines. An engine that it cannot reach is not one of them."""
     found = []
     for engine in engines.installed():
         with suppress(Failure):
-            found += [describe(engine, inspected, devices) for inspected in engine.inspect(*engine.containers())]
+            ids = engine.containers(stopped_too=stopped_too)
+            found += [describe(engine, inspected, devices) for inspected in engine.inspect(*ids)]
     return found
 
 

@@ -17,8 +17,9 @@ from ..._system import engines, files, processes, systemd
 from ..._system.errors import Failure
 from ..._system.text import printable
 from .lineage import Table
-from .relatives import in_containers, step_of_daemon, table_of, with_ports
-from .terms import Claim, Facts, Policy, Unit
+from .relatives import add_clients, in_containers, step_of_daemon, table_of, with_ports
+from .rules import names
+from .terms import CONTAINER, Claim, Facts, Policy, Unit
 
 _MONITORS = r"(docker-)?containerd.*|conmon(rs)?|runc|crun"
 
@@ -32,6 +33,9 @@ def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Poli
     callers = frozenset([os.getpid(), *(parent.pid for parent in processes.ancestors(os.getpid()))])
     table = table_of(seen.holders, here, callers, bool(policy.targets))
     containers, defunct = _containers(seen, here, table, policy)
+    containers = {**_exited(seen, stores, policy), **containers}
+    targeted = [one for one in containers.values() if any(names(pattern, one, None) for pattern in policy.targets)]
+    clients = add_clients(table, targeted, callers)
     container_processes = in_containers(set(containers)) if containers and policy.protect else {}
     if any(pattern.startswith("port:") for pattern in (*policy.targets, *policy.protect)):
         table = {pid: with_ports(process) for pid, process in table.items()}
@@ -58,6 +62,7 @@ def gather(wanted: object, stores: list[Store], ours: Lease | None, policy: Poli
         container_processes,
         own_container=_own_container() if containers else None,
         defunct=defunct,
+        clients=clients,
     )
 
 
@@ -120,6 +125,17 @@ def _containers(
         if pid in table:
             defunct.discard(holder.owner.name or "")
     return found, frozenset(defunct)
+
+
+def _exited(seen: Snapshot, stores: list[Store], policy: Policy) -> dict[str, attachments.Container]:
+    """They keep their names from the next job. But one that a lease has stopped is to be started again."""
+    patterns = [pattern for pattern in policy.targets if pattern.startswith(CONTAINER)]
+    if not (patterns and policy.removes_exited):
+        return {}
+    found = attachments.every(devices.siblings(seen.devices), stopped_too=True)
+    paused = str([lease.pauses for store in stores for lease in store.leases()])
+    named = (one for one in found if any(names(pattern, one, None) for pattern in patterns))
+    return {one.id: one for one in named if one.pid is None and one.id not in paused}
 
 
 def _with_unit(holder: Holder, containers: dict[str, attachments.Container]) -> Holder:

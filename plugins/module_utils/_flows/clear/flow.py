@@ -80,6 +80,7 @@ class _Clearing:
     def __init__(self, call: Call) -> None:
         params = call.params
         self.call, self.policy = call, read_policy(params)
+        self.policy = self.policy._replace(removes_exited=params["remove_containers"])
         self.grace, self.timeout = options.duration(params, "grace"), options.duration(params, "timeout")
         self.stores = visible_stores(params["state_dir"])
         self.lease = _own_lease(call, self.stores[0])
@@ -184,6 +185,7 @@ class _Clearing:
             self.launchers.update(member.stat.identity() for member in line_of(holder.pid, self.facts.table)[1:])
         self.call.changed = True
         self.ended += due
+        self.policy = self.policy._replace(removes_exited=False)  # one that cannot be removed is only a warning
         started = clock.now()
         self.call.warnings += ending.end(due, self.grace, self.timeout, self.call.params["remove_containers"])
         deadline = min(clock.now(), started + self.grace) + self.timeout

@@ -155,9 +155,10 @@ class _Planner(Rules):
         busy = {holder.owner.name for holder in self.elsewhere}
         found = []
         for container in self.facts.containers.values():
-            claims = not chips.isdisjoint(container.devices)
+            claims = container.pid is not None and not chips.isdisjoint(container.devices)
             meant = self.policy.targets if claims else self.meant_for(container)
-            targeted = container.id not in busy and _named(container, meant)
+            apart = container.id in busy or (container.kept_to and self.chosen.isdisjoint(container.kept_to))
+            targeted = not apart and _named(container, meant)
             if container in (settled if claims else judged) or container.id in self.facts.defunct:
                 continue
             verdict = Verdict(None, False, "mounted", "it has the chip mounted", container)
@@ -167,6 +168,8 @@ class _Planner(Rules):
                 verdict = verdict._replace(reason="protect", why="it matches protect")
             elif container.id == self.facts.own_container:
                 verdict = verdict._replace(reason="ancestor", why="this task runs in it")
+            elif why := self.attended(container):
+                verdict = verdict._replace(reason="mounted" if claims else "supervised", why=why)
             elif targeted:
                 verdict = Verdict(None, True, "target", "it matches targets", container, whole=True)
             if claims or targeted:

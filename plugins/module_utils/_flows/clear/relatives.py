@@ -5,12 +5,14 @@ from __future__ import annotations
 
 import os
 
+from ..._probe.attachments import Container
 from ..._probe.model import Holder
 from ..._probe.owners import owner_of
 from ..._record.documents import RECORD
 from ..._record.marker import MARKER
 from ..._servers import recognise, sockets
 from ..._system import files, processes
+from ..._system.engines import NAMES
 from ..._system.text import printable
 from . import ci, intent
 from .lineage import REAPERS, Process, is_supervised, line_of
@@ -40,6 +42,20 @@ def table_of(holders: list[Holder], here: list[Holder], callers: frozenset[int],
         if intent.has_own_scope(member.stat):
             table[member.pid] = table[member.pid]._replace(kept="it was given a systemd scope of its own")
     return table
+
+
+def add_clients(table: dict[int, Process], targeted: list[Container], callers: frozenset[int]) -> dict[str, list[int]]:
+    """The engines' commands that name each container. They and their jobs join the table."""
+    found: dict[str, list[int]] = {}
+    for stat in processes.table().values() if targeted else ():
+        words = {word.removeprefix("--name=") for word in processes.argv(stat.pid)} if stat.name in NAMES else set()
+        for container in targeted:
+            if any(word == container.name or (word[11:] and container.id.startswith(word)) for word in words):
+                found.setdefault(container.id, []).append(stat.pid)
+                _add(table, stat)
+    if found:
+        _add_jobs(table, [ci.own_part(line_of(pid, table)) for pids in found.values() for pid in pids], callers)
+    return found
 
 
 def _add(table: dict[int, Process], stat: processes.Stat) -> None:

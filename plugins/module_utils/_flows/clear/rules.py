@@ -60,10 +60,24 @@ class Rules:
         if holder.owner.kind == "container" or (runs is False and line[-1].stat.ppid in (0, *facts.table)):
             gone = "its container has gone" if holder.owner.kind == "container" else "its CI job has ended"
             self.lines[holder.pid], self.abandoned[holder.pid] = own, f"an orphan: {gone}"
-        elif runs and not line[-1].works and not line[0].half_dead:
-            ours = (facts.table[pid].job for pid in facts.callers if pid in facts.table)
-            if ci.job_in(line) not in ours:  # a job may clear up after its own earlier steps
-                self.in_live_jobs.add(holder.pid)
+        elif runs and not line[-1].works and not line[0].half_dead and not self.of_our_job(line):
+            self.in_live_jobs.add(holder.pid)
+
+    def of_our_job(self, line: list[Process]) -> bool:
+        """A job may clear up after its own earlier steps."""
+        return ci.job_in(line) in (self.facts.table[pid].job for pid in self.facts.callers if pid in self.facts.table)
+
+    def attended(self, container: Container | None) -> str | None:
+        """Why it stays, if another job that still runs is attached to it."""
+        facts = self.facts
+        for line in (self.lines[pid] for pid in facts.clients.get(container.id if container else "", ())):
+            claim = next((facts.markers[one.marker] for one in line if one.marker in facts.markers), None)
+            if claim and not claim.ours:
+                return f"a job of the lease {claim.name!r} is attached to the container, through {line[0]}"
+            job = ci.job_in(line)
+            if job and job.id and not self.of_our_job(line) and ci.runs(line, facts.table, facts.callers) is not False:
+                return f"a CI job that still runs is attached to the container, through {line[0]}"
+        return None
 
     def boxed(self, holder: Holder) -> bool:
         return holder.owner.kind == "container" and holder.owner.name not in self.facts.defunct
@@ -92,6 +106,8 @@ class Rules:
         whole = self.boxed(holder) and (by_name or not targeted)
         if whole and (pattern := self.protected_inside(container)):
             return spare("protect", f"its container also runs {pattern!r}, which protect has")
+        if whole and (why := self.attended(container)):
+            return spare("supervised", why)
         if found := self.out_of_scope(holder, container, targeted) or self.beyond_us(holder, container, whole):
             return spare(*found)
         if targeted:

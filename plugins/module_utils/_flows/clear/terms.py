@@ -29,6 +29,7 @@ class Policy(NamedTuple):
     targets: Sequence[str] = ()
     protect: Sequence[str] = ()
     count_servers_as_free: bool = False
+    removes_exited: bool = False
 
 
 class Unit(NamedTuple):
@@ -58,6 +59,7 @@ class Facts(NamedTuple):
     container_processes: Mapping[str, Sequence[Process]] = {}  # all in those, when something is protected
     own_container: str | None = None  # the id of the one that this task runs in
     defunct: frozenset[str] = frozenset()  # containers that their engine has stopped or removed
+    clients: Mapping[str, Sequence[int]] = {}  # by a container's id: the pids of `docker exec` and the like
     respawners: frozenset[int] = frozenset()  # launchers of a holder that an earlier round ended
 
 
