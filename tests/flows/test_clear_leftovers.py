@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """What editors, nohup and CI jobs leave running, and what a clear makes of a driver that misreports it."""
 
+import re
+
 import pytest
 
 from flows.host import GIB, alive, kill, parent_of, wait_until
@@ -189,3 +191,18 @@ def test_a_mark_that_was_emptied_or_came_with_a_jobs_tmux_ends_nothing(host):
     result = host.failure("clear")
     assert reasons(result["spared"]) == {embedder: "kept", typed: "nohup"}
     assert reasons(result["cleared"]) == {left: "orphan", unmarked: "orphan"}
+
+
+def test_all_that_was_ended_is_named_with_its_reason_even_by_a_failure(host):
+    ended = host.holder("0=30G --workers 9")
+    host.holder("1=30G", under="nohup {}")
+    result = host.failure("clear")
+    for text in (result["summary"], result["msg"].partition("Ended before that:")[2]):
+        assert all(re.search(rf"\(pid {pid}\b.*\): an orphan", text) for pid in ended), text
+
+
+def test_the_foreign_pid_of_what_was_ended_is_not_called_spared(host):
+    host.holder("0=30G")
+    host.run("simgpu fault host-pids")
+    result = host.call("clear")
+    assert result["changed"] and not result["spared"] and "Spared" not in result["summary"]

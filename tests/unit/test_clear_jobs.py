@@ -222,3 +222,16 @@ def test_a_container_stays_while_another_live_job_is_attached_to_it():
     assert verdicts(1, facts={"markers": {"job1": Claim("runner-b")}}, marker="job1") == ["supervised"]
     assert verdicts(1, job=job("github")) == verdicts(10) == ["!target"]
     assert verdicts(10, facts={"callers": frozenset([30])}, job=job("github")) == ["!target"]
+
+
+def test_a_failure_says_when_only_root_can_help_and_never_suspects_a_recorder():
+    def message(host, leak=0):
+        host.plan(leak)
+        return report.shortfall(gauge(host.device, host.verdicts, Policy()), host.verdicts, Policy(), []).msg
+
+    left = message(Host(defunct=frozenset([BOX.id])).add(20, a=40, owner=BOXED, uid=0))
+    assert "Only root" in left and "targets 20" in left and "Wait" not in left
+    assert "root" not in message(Host().add(20, a=40, uid=0, terminal=3))
+    host = Host(markers={"step": Claim("ci")}).add(20, opens="a", nohup=True)
+    unclear = message(host.add(30, opens="a", marker="step", command="python3 main recorder /s/leases/ci.1 step"), 30)
+    assert "pid 20" in unclear and "pid 30" not in unclear

@@ -124,7 +124,9 @@ def test_the_recipe_clears_what_a_killed_job_left_and_its_step_tells_the_endings
 def test_an_unmarked_server_in_a_runners_unit_is_left_over_unless_it_was_restored_there(gpus, reasons):
     host = gpus.host
     left, restored = (standin(f"sglang serve --port 3000{n}", f"{n}=30G") for n in range(2))
-    host.write("runsvc.sh", f"({left} &); (env -u INVOCATION_ID {restored} &); exec sleep 600", "alice")
+    host.write(
+        "runsvc.sh", f"(env -i PATH=$PATH {left} &); (setsid env -u INVOCATION_ID {restored} &); sleep 600", "alice"
+    )
     gpus.cleanups.append(("systemctl --user stop actions.runner.a", "alice"))
     host.unit("actions.runner.a.service", "sh runsvc.sh", "alice")
     await_health(host, 30000, 30001)
@@ -148,6 +150,7 @@ def test_in_a_rented_pod_an_orphan_is_cleared_and_the_rest_counts_as_the_servers
     await_health(pod, 8000)
     result = pod.call("gpu_vram_clear", user="root")
     assert not result.get("failed") and reasons(result["cleared"]) == {orphan: "orphan"}, result
+    assert "45 GiB) [unmatched]" not in result["summary"]
     assert "30 GiB; what was spared may hold it" in result["summary"] and pod.http("localhost:8000/health")
 
 

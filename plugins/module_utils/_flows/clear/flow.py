@@ -54,6 +54,8 @@ def run(call: Call) -> None:
             else:
                 clearing.clear()
     except Failure as failure:
+        if clearing and clearing.gone and not call.check_mode:
+            failure.msg += f"\nEnded before that:{report.grounds(clearing.gone, clearing.ids)}"
         failure.details.setdefault("host_fault", failure.reason == "probe_failed")
         if failure.reason == "probe_failed":
             call.result["diagnostics"] = {"gaps": [failure.msg]}
@@ -98,6 +100,10 @@ class _Clearing:
     @property
     def ids(self) -> list[str]:
         return [device.id for device in self.devices]
+
+    @property
+    def gone(self) -> list[Verdict]:
+        return [verdict for verdict in self.ended if verdict.holder not in self.survivors]
 
     def look(self) -> None:
         facts = gather(self.wanted, self.stores, self.lease, self.policy)
@@ -157,7 +163,9 @@ class _Clearing:
                 rounds += 1
                 deadline = self.end(due)
                 watched = self.may_respawn(due)
-                if self.drained(0) and not watched and not self.survivors:
+                # Under a foreign pid, the driver may have listed what was just ended.
+                unsure = any(verdict.reason == "unmatched" for verdict in self.verdicts)
+                if self.drained(0) and not (watched or self.survivors or unsure):
                     self.verdicts = [verdict for verdict in self.verdicts if not verdict.end]
                     break
                 self.watch(watched)
@@ -241,7 +249,7 @@ class _Clearing:
 
     def tell(self) -> None:
         call, ids = self.call, [*self.ids, *(device.id for device in self.facts.seen.siblings)]
-        ended = [verdict for verdict in self.ended if verdict.holder not in self.survivors]
+        ended = self.gone
         spared = [verdict for verdict in self.verdicts if not verdict.end]
         pools = {found.device.pool: found for found in self.gauges()}.values()
         if call.check_mode:
@@ -260,8 +268,8 @@ class _Clearing:
             complete=self.facts.seen.complete,
         )
         if ended:
-            names = listed(report.describe(verdict, ids) for verdict in ended)
-            call.summary.append(f"{'Would end' if call.check_mode else 'Ended'} {names}, freeing {show_size(freed)}.")
+            act = "Would end" if call.check_mode else "Ended"
+            call.summary.append(f"{act} these, freeing {show_size(freed)}:{report.grounds(ended, ids)}")
         else:
             call.summary.append("Nothing was ended.")
         suspects = [verdict for found in unsure for verdict in found.suspects]

@@ -93,6 +93,9 @@ def _process(stat: processes.Stat) -> Process:
     if stat.name in ("sh", "bash"):  # a script that begins with `env sh` does not get its own name
         paths += [word for word in argv[1:2] if not word.startswith("-")]
     leader, borrowed = processes.stat(stat.group), intent.borrows_mark(env)
+    # A person's server that a job paused can be restored in the runner's unit, but without this variable, and in a
+    # session of its own. What a job started under `env -i` is still in the runner's session.
+    of_unit = "INVOCATION_ID" in env or "INVOCATION_ID" in (processes.environment(stat.session) or ())
     return Process(
         stat._replace(name=printable(stat.name)),
         tuple(dict.fromkeys(filter(None, (stat.name, *map(os.path.basename, paths))))),
@@ -106,8 +109,7 @@ def _process(stat: processes.Stat) -> Process:
         ranked=any(name in env for name in _RANKS),
         job=None if borrowed else ci.job_of(env),
         kept="its CI job's mark was overwritten to keep it" if ci.opts_out(env) else None,
-        # A person's server that a job paused can be restored in the runner's unit, but without this variable.
-        unit=owner_of(stat.pid).service if "INVOCATION_ID" in env and not borrowed else None,
+        unit=owner_of(stat.pid).service if of_unit and not borrowed else None,
     )
 
 

@@ -66,9 +66,12 @@ def describe(verdict: Verdict, ids: list[str]) -> str:
     return f"{holder.name or 'an unknown process'} (pid {holder.pid}{where}{held})"
 
 
+def grounds(verdicts: Sequence[Verdict], ids: list[str]) -> str:
+    return "".join(f"\n- {describe(verdict, ids)}: {verdict.why}" for verdict in verdicts)
+
+
 def _reasons(verdicts: Sequence[Verdict], ids: list[str]) -> str:
-    lines = [f"\n- {describe(verdict, ids)}: {verdict.why}" for verdict in verdicts[:8]]
-    return "".join(lines) + (f"\n- and {len(verdicts) - 8} more" if verdicts[8:] else "")
+    return grounds(verdicts[:8], ids) + (f"\n- and {len(verdicts) - 8} more" if verdicts[8:] else "")
 
 
 def shortfall(
@@ -86,6 +89,9 @@ def shortfall(
     users = [v for v, holder in spared if any(uses(holder, one) for one in ids) and (policy.need or not v.protected)]
     suspects = [verdict for verdict in found.suspects if not verdict.end]
     advice = "Wait for them, choose other devices, or widen devices, scope or targets; llm_pause pauses servers."
+    if needy := [str(v.holder.pid) for v in users or suspects if v.holder and v.needs_root]:
+        of_root = f"Only root can end what another account left: clear as root, with the targets {','.join(needy)}."
+        advice = of_root if len(needy) == len(users or suspects) else f"{advice} {of_root}"
     if users and (not found.leaks or found.blocking >= found.short or found.unexplained < found.short):
         return Failure("blocked", f"{state} These were spared:{_reasons(users, ids)}\n{advice}")
     if not found.leaks:

@@ -93,7 +93,12 @@ class Rules:
         def spare(reason: str, why: str) -> Verdict:
             claim = self.claim_on(holder, line, container)
             returns = bool(line[0].server or (claim and claim.ours))
-            return Verdict(holder, False, reason, why, container, returns=returns)
+            foreign = reason in ("other_user", "not_permitted") and self.facts.uid != 0 and not self.boxed(holder)
+            needs_root = foreign and self.orphaned(holder.pid)
+            if needs_root:
+                why = f"it is another account's, and {self.abandoned.get(holder.pid, 'an orphan')}"
+            measures = reason == "lease" and bool(re.search(r" recorder .*/leases/", line[0].command))
+            return Verdict(holder, False, reason, why, container, False, returns, needs_root, measures)
 
         by_name = any(names(pattern, container, unit) for pattern in policy.targets)
         targeted = by_name or any(matches(pattern, line[0]) for pattern in policy.targets)

@@ -71,6 +71,8 @@ class Verdict(NamedTuple):
     container: Container | None = None
     whole: bool = False  # it is ended by stopping its container
     returns: bool = False  # its memory comes back later in a role: a server's, or our own lease's
+    needs_root: bool = False  # it is another account's orphan, so waiting will not help
+    measures: bool = False  # it is a lease's recorder, which opens a device only to read its figures
 
     @property
     def protected(self) -> bool:
@@ -147,6 +149,6 @@ def _suspects(live: list[tuple[Verdict, Holder]], pool: list[str]) -> list[Verdi
         if any(device_id in holder.memory for device_id in pool):
             return _is_unsized(holder, pool)
         is_known = verdict.protected and (verdict.reason, holder.owner) in known
-        return not is_known and verdict.reason not in ("neighbour", "daemon")
+        return not (is_known or verdict.measures) and verdict.reason not in ("neighbour", "daemon")
 
     return [verdict for verdict, holder in live if may_hold(verdict, holder)]
