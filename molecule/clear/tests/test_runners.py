@@ -20,7 +20,7 @@ TEMP, CHECKOUT = "/home/carol/temp", "/srv/checkout"
 # It needs the memory and the containers' names, and then does what the test has put in `verdict`.
 PYTEST = """#!/bin/sh -e
 simgpu hold @0=70G @1=70G --seconds 0.01
-test -z "$(docker ps -aq --filter name=ci_sglang --filter name=ci_idle)"
+test -z "$(docker ps -aq --filter name=ci_sglang --filter name=ci_idle --filter name=ci_exited)"
 echo collected
 exec sh verdict
 """
@@ -82,29 +82,36 @@ def test_the_recipe_clears_what_a_killed_job_left_and_its_step_tells_the_endings
     mounts = f"-v {SERVERS}:{SERVERS}:ro -v /opt/lab/sim:/opt/lab/sim:ro"
     host.run(f"docker run -d --init --name ci_sglang --gpus device=1 {mounts} localhost/python sleep 600", "carol")
     host.run(f"docker exec -d ci_sglang {standin('sglang serve', '@0=40G')}", "carol")
-    idle = {"ci_idle": "--gpus all", "ci_other": "--gpus device=2", "database": ""}
+    idle = {"ci_idle": "--gpus all", "ci_other": "--gpus device=2", "ci_attended": "", "database": ""}
     for name, options in idle.items():
         host.run(f"docker run -d --init --network none --name {name} {options} localhost/python sleep 600", "carol")
-    host.unit("llm", standin("vllm serve m --port 8000", "0=30G"), "carol")
+    host.run("docker run --network none --name ci_exited localhost/python sleep 0", "carol")
+    attached = host.spawn("timeout 600 env CI_JOB_ID=7 docker exec ci_attended sleep 600", "carol")
+    host.unit("ci_judge", standin("vllm serve m --port 8000", "0=30G"), "carol")
     elsewhere = host.spawn(standin("sglang serve --port 30001", "2=40G"), "carol", env=marks(0))
     client = host.spawn(["python3", "-c", "import time; time.sleep(600)", "test_sglang.py"], "carol")
     await_health(host, 8000, 30000, 30001)
     wait_until(lambda: held(host, 1) == 60)
     left = [suite.pid, *map(int, host.out("pgrep -f 'sglang serve --port 30000$'").split())]
 
-    host.write(f"{CHECKOUT}/verdict", "exit 0")
+    # The tests pass, and leave a container where the paused server has to return.
+    leave = f"""docker run -d --init --network none --name ci_sglang --gpus device=0 localhost/python simgpu hold @0=70G
+until simgpu state | grep -q {70 << 30}; do sleep 0.1; done
+"""
+    host.write(f"{CHECKOUT}/verdict", leave)
     result = step(host, TESTS, 2)
     assert result.rc == 0 and "collected" in result.stdout, result.stdout + result.stderr
     assert not any(map(host.alive, left)) and not host.http("localhost:30000/health")
     assert (held(host, 0), held(host, 1), held(host, 2)) == (30, 0, 40) and host.http("localhost:8000/health")
     assert set(host.out("docker ps -a --format '{{.Names}}={{.State}}'").split()) == {
         "ci_other=running",
+        "ci_attended=running",
         "database=running",
     }
-    assert elsewhere.alive() and client.alive()
+    assert elsewhere.alive() and client.alive() and attached.alive()
 
     # The last step stops tests whose first lines have come through the pipe. What they print is not their reason.
-    host.write(f"{CHECKOUT}/verdict", "echo '    reason: probe_failed'; exec sleep 601")
+    host.write(f"{CHECKOUT}/verdict", leave + "echo '    reason: probe_failed'; exec sleep 601")
     step(host, TESTS, 3, f"({{}}; echo exited $?) >{TEMP}/live 2>&1 </dev/null &")
 
     def shown():
@@ -118,7 +125,7 @@ def test_the_recipe_clears_what_a_killed_job_left_and_its_step_tells_the_endings
 
     host.run("simgpu fault mismatch")
     result = step(host, TESTS, 4)
-    assert result.rc == 123 and "runner-a needs attention: probe_failed" in result.stdout, result.stdout
+    assert result.rc == 123 and re.search("runner-a needs attention: probe_failed.*mismatch", result.stdout), result
 
 
 def test_an_unmarked_server_in_a_runners_unit_is_left_over_unless_it_was_restored_there(gpus, reasons):
