@@ -71,7 +71,7 @@ class Rules:
         """Why it stays, if another job that still runs is attached to it."""
         facts = self.facts
         for line in (self.lines[pid] for pid in facts.clients.get(container.id if container else "", ())):
-            claim = next((facts.markers[one.marker] for one in line if one.marker in facts.markers), None)
+            claim = next((facts.markers[m.marker] for m in line if m.marker and m.marker in facts.markers), None)
             if claim and not claim.ours:
                 return f"a job of the lease {claim.name!r} is attached to the container, through {line[0]}"
             job = ci.job_in(line)
