@@ -19,6 +19,9 @@ releases:
         - gpu_vram_clear - ``scope=targets`` ends only the targets, and ``spared_bytes`` says what the spared hold.
           The roles have ``clear_grace`` and ``clear_remove_containers``.
         - gpu_vram_clear - ``targets`` also ends orphaned launchers, idle containers that it names, and Vulkan trainers.
+        - gpu_vram_clear - the target ``container:PATTERN`` means only containers, and with ``remove_containers`` also
+          removes exited ones. The summary names everything that was ended, and why.
+        - gpu_lease - ``restore_failed`` says who has a server's memory, and has the job's ``exit_code``.
         - llm_pause - a server that the driver misreports, as in a rented pod, is paused and measured, and put back if
           that did not help.
         - Exclusive compute mode, GH200, Jetson, the Ascend 950 and a chip's health are recognised.
@@ -46,6 +49,7 @@ releases:
         - A slow start of NVIDIA's driver is awaited, and its leftovers no longer hide another vendor's card.
         - gpu_vram_clear - a server whose CI job has ended, a killed server's workers and what a removed container left
           are orphans. The children of a launcher that listens on a socket, and a live CI job's work, are spared.
+        - gpu_vram_clear - a ``nohup`` job whose launcher handles SIGHUP is spared, as is one in its own scope.
         - gpu_vram_clear - misreported or shared memory no longer gets the advice to reboot.
         - A container's side-cars return with it, and a paused container that was pruned is made again.
         - Pausing the last process of a login no longer logs its user out, and nothing is restored during a shutdown.

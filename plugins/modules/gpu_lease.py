@@ -291,6 +291,12 @@ receipts:
   returned: when released
   type: list
   elements: dict
+exit_code:
+  description: Of the lease's last job, since there is no receipt yet. Null if there was none, or it was lost.
+  returned: with the reason C(restore_failed)
+  type: int
+  version_added: 0.2.0
+  sample: 0
 pending:
   description: What did not come back.
   returned: with the reason C(restore_failed)

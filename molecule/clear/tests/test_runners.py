@@ -110,6 +110,11 @@ until simgpu state | grep -q {70 << 30}; do sleep 0.1; done
     }
     assert elsewhere.alive() and client.alive() and attached.alive()
 
+    # The same container does not make failed tests pass.
+    host.write(f"{CHECKOUT}/verdict", leave + "exit 7")
+    result = step(host, TESTS, 5)
+    assert result.rc == 125 and "exit code 7" in result.stdout.rpartition("::error")[2], result
+
     # The last step stops tests whose first lines have come through the pipe. What they print is not their reason.
     host.write(f"{CHECKOUT}/verdict", leave + "echo '    reason: probe_failed'; exec sleep 601")
     step(host, TESTS, 3, f"({{}}; echo exited $?) >{TEMP}/live 2>&1 </dev/null &")

@@ -90,7 +90,10 @@ def _release(call: Call, account: Account, leases: list[Lease], forget: list[str
         try:
             _report(call, account.release(lease, "it was released"))
         except Failure as failure:
-            failures.append(failure)
+            job = jobs.latest(lease)  # there is no receipt yet to say how it ended
+            call.result["exit_code"] = job["exit_code"] if job else None
+            lines = [failure.msg, *([views.job_line(job)] if job else [])]
+            failures.append(Failure(failure.reason, "\n".join(lines), **failure.details))
     return failures
 
 
