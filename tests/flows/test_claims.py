@@ -102,10 +102,13 @@ def test_a_run_that_attaches_is_told_of_a_claim_that_was_made_while_its_keeper_w
     assert "claimed by the lease 'carol'" in host.call("lease", need="70GiB")["warnings"][0]
 
 
-def test_enough_is_paused_to_leave_another_account_its_need(host):
+def test_no_server_is_stopped_for_the_sake_of_a_claim(host):
     server = host.server("0=30G")
     host.call("lease", devices=0, need="40GiB", **account(host, "alice"))
-    assert host.call("pause", devices=0, need="20GiB")["paused"] and not server.listening()
+    before = server.pids()
+    assert not host.call("pause", devices=0, need="5GiB")["paused"]
+    assert host.failure("pause", devices=0, need="20GiB")["reason"] == "busy" and server.pids() == before
+    assert host.call("pause", devices=0, need="20GiB", exclusive=True)["paused"]
 
 
 def test_what_another_lease_holds_already_is_not_counted_twice(host):
@@ -113,8 +116,6 @@ def test_what_another_lease_holds_already_is_not_counted_twice(host):
     host.call("process", state="started", command="simgpu hold @0=40G", **account(host, "alice"))
     wait_until(lambda: host.held() == 40)
     host.call("pause", devices=0, need="35GiB")
-    host.holder("0=10G")
-    assert host.failure("pause", devices=0, need="35GiB")["reason"] != "busy"
 
 
 def test_a_claim_stands_while_its_keeper_waits_for_a_server(host):

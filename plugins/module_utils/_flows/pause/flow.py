@@ -76,6 +76,7 @@ class _Pausing:
         refusals.require_contexts(call, now, first, refusals.NOTHING_DONE)
         if first.moves is None:
             raise refusals.too_little(call, now, first, refusals.NOTHING_DONE)
+        refusals.require_share(now, first.moves)
         if first.moves:
             call.warnings += protecting.unmatched(self.settings.protect, now.seen)
         if call.check_mode:

@@ -18,11 +18,10 @@ from .measure import folded, obtainable, one_per_pool
 class Need:
     """What our lease's jobs and hold have counts as room, so asking again while they run changes nothing."""
 
-    def __init__(self, size: Size | None, seen: Snapshot, lease: Lease | None, promised: dict[str, int]) -> None:
-        """`promised` is what is free now, and other leases will want."""
+    def __init__(self, size: Size | None, seen: Snapshot, lease: Lease | None) -> None:
         devices = one_per_pool(seen.devices)
         self.by_device = {device.id: _bytes_on(device, size) for device in devices} if size else {}
-        self._lease, self._seen, self.promised = lease, seen, promised
+        self._lease, self._seen = lease, seen
         jobs, hold = _work_of(lease, seen) if lease and lease.work else ([], [])
         self.own_pids = {holder.pid for holder in (*jobs, *hold)}
         self._in_jobs = {device.id: seen.held(jobs, device) for device in devices} if size else {}
@@ -39,9 +38,9 @@ class Need:
 
     def room(self, devices: list[Device]) -> dict[str, int]:
         room = {device.id: device.free_bytes for device in one_per_pool(devices) if device.free_bytes is not None}
-        ours, not_ours = (self._in_jobs, self._in_hold()), (self.promised, self.doubted)
+        ours = (self._in_jobs, self._in_hold())
         return {
-            key: free + sum(sizes.get(key, 0) for sizes in ours) - sum(sizes.get(key, 0) for sizes in not_ours)
+            key: free + sum(sizes.get(key, 0) for sizes in ours) - self.doubted.get(key, 0)
             for key, free in room.items()
         }
 

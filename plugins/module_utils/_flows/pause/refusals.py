@@ -8,7 +8,7 @@ from ..._system.errors import Failure
 from .. import sharing
 from ..call import Call
 from . import contexts, hints, measure, report
-from .plan import Plan, is_stopped, plan
+from .plan import Move, Plan, is_stopped
 from .situation import Situation
 
 NOTHING_DONE, ALL_UNDONE = "Nothing was stopped.", "Everything was put back."
@@ -16,11 +16,18 @@ _WORTH_A_HINT = 512 << 20
 _MOST_HINTS = 8
 
 
+def require_share(now: Situation, moves: list[Move]) -> None:
+    """The plan is for our need alone: anyone can make a claim up, so none may get a server stopped."""
+    promised = sharing.promised(now.account, now.seen)
+    for key, spare in now.need.spare(now.devices).items():
+        freed = sum(move.target.memory.get(key, 0) for move in moves)
+        freed += now.hidden.get(key, 0) if any(key in move.target.may_hold for move in moves) else 0
+        if promised.get(key) and spare + freed < promised[key]:
+            raise sharing.too_little(now.account, now.devices)
+
+
 def too_little(call: Call, now: Situation, failed: Plan, outcome: str) -> Failure:
-    facts, promised, whys = now.facts(), now.need.promised, _list_left(call, now, failed)
-    alone = facts._replace(short={key: size - promised.get(key, 0) for key, size in facts.short.items()})
-    if any(promised.values()) and plan(alone, now.settings).moves is not None:
-        return sharing.too_little(now.account, now.devices)
+    whys = _list_left(call, now, failed)
     going = [target for target in now.targets.values() if failed.verdicts[target.key].way]
     room, need = now.need.room(now.devices), now.need.by_device
     most = {key: max(0, room.get(key, 0) + sum(one.memory.get(key, 0) for one in going)) for key in need}

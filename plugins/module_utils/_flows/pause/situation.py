@@ -26,7 +26,7 @@ class Situation:
         if not lease or lease.record["exclusive"]:
             account.require_unclaimed(self.ids)
         sharing.admit(account, self.devices, settings.need)
-        self.need = Need(settings.need, seen, lease, sharing.promised(account, seen))
+        self.need = Need(settings.need, seen, lease)
         self.hidden = self.need.hidden(seen)
         self.earlier = lease.pauses if lease else []
         self.others_have: set[str] = set()  # the keys of those that another account has paused
