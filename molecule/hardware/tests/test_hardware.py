@@ -79,7 +79,7 @@ def test_ctrl_c_while_its_server_is_paused_leaves_nothing_behind(pod):
     story.kill("INT")
     wait_until(lambda: not story.alive(), 200, story.output)
     assert "Interrupted" in story.output() and "\nFAILED in" in story.output(), story.output()
-    assert list(outcomes(pod)) == ["others"]
+    assert list(outcomes(pod)) == ["interrupt", "others"]
     assert scene(pod) == before
 
 
