@@ -43,8 +43,8 @@ options:
     default: 24h
   dest:
     description:
-      - The absolute path of a folder on the host, created if need be. Hosts can share it, since a file's name holds
-        the host, the time and a random part.
+      - A folder on the host, created if need be. It begins with V(/) or V(~/).
+      - Hosts can share it, since a file's name holds the host, the time and a random part.
       - By default the file is in the lease's folder, and is removed with its receipt.
     type: raw
   format:

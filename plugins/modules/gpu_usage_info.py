@@ -40,7 +40,8 @@ options:
     default: 1
   path:
     description:
-      - The absolute path of a usage file, or of a folder of them, to read instead. All are returned, with no events.
+      - A usage file, or a folder of them, to read instead. All are returned, with no events.
+      - It begins with V(/) or V(~/).
     type: raw
   points:
     description: The most points in a series, from 2 to 5000.

@@ -28,3 +28,9 @@ def test_a_recorder_claims_no_device_and_its_run_can_be_read_after_it(host):
     (run,) = host.call("usage")["runs"]
     assert (run["usage"], [lease["name"] for lease in run["leases"]]) == (stopped["usage"], ["default"])
     assert host.open_leases() == ["default"]
+
+
+def test_its_folders_can_begin_at_the_home(host):
+    path = host.call("monitor", state_dir="~/state", dest="~/usage")["path"]
+    assert (Path(path).parent, host.open_leases()) == (host.folder / "usage", ["gpu_monitor.default"])
+    assert [run["path"] for run in host.call("usage", path="~/usage")["runs"]] == [path]

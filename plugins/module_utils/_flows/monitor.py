@@ -64,9 +64,7 @@ def _settings(params: dict[str, Any]) -> RecorderSettings:
     size = options.size(params, "max_size")
     if size and (size.percent or not SIZES[0] <= size.amount <= SIZES[1]):
         raise bad_argument("max_size", f"{size} is not between {show_size(SIZES[0])} and {show_size(SIZES[1])}.")
-    dest = None if options.blank(params["dest"]) else options.text(params["dest"], "dest")
-    if dest and not os.path.isabs(dest):
-        raise bad_argument("dest", f"{dest!r} is not an absolute path (~ and $ are not expanded).")
+    dest = options.path(params, "dest")
     return {
         "devices": [],
         "interval": interval,

@@ -12,6 +12,7 @@ from typing import Any
 from .._probe import selection
 from .._record.lease import Lease
 from .._record.tokens import LeaseRef
+from .._system import paths
 from .._system.errors import bad_argument
 from .._system.quantities import Size, parse_duration, parse_size
 
@@ -106,6 +107,11 @@ def devices(params: dict[str, Any], lease: Lease | None, default: str = selectio
     if params["devices"] is not None:
         return params["devices"]
     return lease.devices if lease else default
+
+
+def path(params: dict[str, Any], option: str) -> str | None:
+    """An absolute path on the host, which may begin with `~/`."""
+    return None if blank(params[option]) else paths.absolute(text(params[option], option), option)
 
 
 def size(params: dict[str, Any], option: str) -> Size | None:

@@ -38,11 +38,12 @@ def run(call: Call) -> None:
         raise bad_argument("last", f"{params['last']} is not a number of runs.")
     call.result["runs"] = []
     leases: dict[str, Document] = {}
-    if options.blank(params["path"]):
+    given = options.path(params, "path")
+    if given is None:
         leases = _documents(Store.locate(params["state_dir"]))
         chosen = _recorded(leases, params)[-params["last"] :]
     else:
-        chosen = [({"usage_path": path, "path": path}, None) for path in _files(options.text(params["path"], "path"))]
+        chosen = [({"usage_path": path, "path": path}, None) for path in _files(given)]
     for found, lease in chosen:
         try:
             view = _view(found, lease, list(leases.values()), params["points"])
@@ -50,7 +51,7 @@ def run(call: Call) -> None:
             call.warnings.append(f"Cannot read {found['usage_path']}: {error.strerror}.")
             continue
         except Failure as failure:
-            if found["usage_path"] == params["path"]:
+            if found["usage_path"] == given:
                 raise
             call.warnings.append(failure.msg)  # one bad file must not cost the report on the others
             continue
@@ -83,8 +84,8 @@ def _recorded(leases: dict[str, Document], params: dict[str, Any]) -> list[tuple
 
 
 def _files(path: str) -> list[str]:
-    if not os.path.isabs(path) or not os.path.exists(path):
-        raise bad_argument("path", f"{path!r} is not the absolute path of a usage file, or of a folder of them.")
+    if not os.path.exists(path):
+        raise bad_argument("path", f"{path!r} does not exist. Give a usage file, or a folder of them.")
     if not os.path.isdir(path):
         return [path]
     names = (name for name in files.list_folder(path) if name.startswith("gpu_usage_") and name.endswith(".csv"))

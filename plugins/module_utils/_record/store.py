@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from .._system import files
-from .._system.errors import Failure, bad_argument
+from .._system import files, paths
+from .._system.errors import Failure
 from . import lock
 from .documents import read_receipt, unwritable
 from .lease import Lease, load
@@ -64,9 +64,8 @@ class Store:
     @classmethod
     def locate(cls, state_dir: str | None = None, owner: int | None = None) -> Store:
         """Each machine has its own subfolder, since hosts can share a home, and clones a machine id."""
-        if state_dir and not os.path.isabs(state_dir):
-            raise bad_argument("state_dir", f"{state_dir!r} is not an absolute path (~ and $ are not expanded).")
-        base = state_dir or default_base(os.geteuid() if owner is None else owner)
+        uid = os.geteuid() if owner is None else owner
+        base = paths.absolute(state_dir, "state_dir") if state_dir else default_base(uid)
         machine = f"{host_name()}-{zlib.crc32(machine_id().encode()):08x}"
         return cls(os.path.join(os.path.realpath(base), machine), owner)
 
