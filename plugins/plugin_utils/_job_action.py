@@ -21,7 +21,7 @@ _FIRST_WAIT = 1.0
 class JobAction(LiveAction):
     def perform(self, args: Result) -> Result:
         state = args.get("state", "finished")
-        if state != "finished" or not self.may_wait:
+        if state not in ("finished", "set_up") or not self.may_wait:
             result = self.call_module(args)
             result.pop("follower", None)
         elif boolean(args.get("together", False), strict=False):

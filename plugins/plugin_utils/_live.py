@@ -58,7 +58,9 @@ class LiveAction(ActionBase):  # type: ignore[misc]
     def call_module(self, args: Result) -> Result:
         _exit_if_orphaned()
         in_background = bool(self._task.async_val)
-        return dict(self._execute_module(self.module, dict(args), task_vars=self.variables, wrap_async=in_background))
+        result = self._execute_module(self.module, dict(args), task_vars=self.variables, wrap_async=in_background)
+        self.say(result.pop("notices", []))
+        return dict(result)
 
     def run_program(self, argv: list[str]) -> str:
         """What a program prints on the host, run as the module's user. Login scripts may add to it."""

@@ -51,6 +51,7 @@ class Runner:
         self.folder, self.id, self.spec, self.signals = folder, job_id, spec, signals
         self.log = joblog.Writer(jobs.path(folder, job_id, "log"), spec["secrets"])
         self.status: jobs.Status = {"name": spec["name"], "started": clock.now(), "started_time": time.time()}
+        self.status["command"] = spec["command"]
         self.exit_code: int | None = None
 
     def run(self) -> None:
@@ -115,7 +116,7 @@ class Runner:
             if max_time is not None and clock.now() >= self.status["started"] + max_time:
                 return "max_time"
             if patience is not None:
-                heard = max(heard, files.read_slot(jobs.path(self.folder, self.id, "beat")).get("at", 0))
+                heard = max(heard, jobs.last_beat(self.folder, self.id))
                 if clock.now() >= heard + patience:
                     return "disconnect"
             timeout = None if max_time is None and patience is None else 0.5

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import os
+import time
 from contextlib import suppress
 from typing import TypedDict, cast
 
@@ -19,6 +20,7 @@ class Spec(TypedDict):
     """What the runner is given, in a file that it removes."""
 
     name: str
+    command: str
     argv: list[str]
     env: dict[str, str]
     chdir: str
@@ -29,6 +31,16 @@ class Spec(TypedDict):
     disconnect_timeout: float | None
     umask: int
     limits: dict[str, tuple[int, int]]
+
+
+class About(TypedDict, total=False):
+    """What a run was asked to do. It is kept as long as its log. A job of release 0.1.0 has none of it."""
+
+    command: str  # for people, without secrets
+    folder: str | None  # where on the host its results lie
+    fetch: list[str]
+    upload: str | None
+    is_setup: bool
 
 
 class JobContainer(TypedDict):
@@ -42,6 +54,7 @@ class Status(TypedDict, total=False):
     """What the runner has reported so far. Times are on the boot clock, but for those that end in _time."""
 
     name: str
+    command: str
     started: float
     started_time: float
     identity: StoredIdentity | None
@@ -62,6 +75,14 @@ def beat(folder: str, job_id: str) -> None:
     with suppress(OSError):
         if os.path.exists(path(folder, job_id, "beat")):  # it goes with the lease
             files.write_slot(path(folder, job_id, "beat"), {"at": clock.now()})
+
+
+def last_beat(folder: str, job_id: str) -> float:
+    return float(files.read_slot(path(folder, job_id, "beat")).get("at", 0))
+
+
+def about(folder: str, job_id: str) -> About:
+    return cast(About, files.read_slot(path(folder, job_id, "about")))
 
 
 def say(lease: Lease, text: str) -> None:
@@ -93,9 +114,12 @@ def state(folder: str, job_id: str) -> JobState:
     reported = status(folder, job_id)
     running = supervised and not reported.get("ended_time")
     end = clock.now() if running else reported.get("ended")
+    began = reported.get("started_time")
     return {
         "job_id": job_id,
         "name": reported.get("name"),
+        "command": reported.get("command"),
+        "started_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(began)) if began else None,
         "running": running,
         "exit_code": reported.get("exit_code"),
         "stopped_by": reported.get("stopped_by") if running or reported.get("ended_time") else "lost",

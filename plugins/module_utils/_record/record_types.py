@@ -19,7 +19,12 @@ class Event(TypedDict):
     time: float
 
 
-class JobState(TypedDict):
+class _JobExtras(TypedDict, total=False):
+    command: Optional[str]
+    started_at: Optional[str]
+
+
+class JobState(_JobExtras):
     job_id: str
     name: Optional[str]
     running: bool

@@ -17,12 +17,13 @@ from .._system.errors import Failure
 from . import hold, job_containers, recorder
 
 
-def start(lease: Lease, step: JobStep, spec: jobs.Spec, code_folder: str) -> None:
+def start(lease: Lease, step: JobStep, spec: jobs.Spec, about: jobs.About, code_folder: str) -> None:
     """Write the step, start the runner, and wait until it has started the job or failed to."""
     job_id = step["id"]
     lease.add(step)
     try:
         files.write_slot(jobs.path(lease.folder, job_id, "status"), {"name": step["label"]})
+        files.overwrite(jobs.path(lease.folder, job_id, "about"), json.dumps(about).encode())
         files.overwrite(jobs.path(lease.folder, job_id, "log"), b"")
         files.write_slot(jobs.path(lease.folder, job_id, "beat"), {"at": clock.now()})
         files.overwrite(jobs.path(lease.folder, job_id, "spec"), json.dumps(spec).encode())

@@ -23,6 +23,10 @@
       token: "{{ borrow_token }}"
       state_dir: "{{ borrow_state_dir }}"
   block:
+    - name: Get ready, before anything is stopped
+      ansible.builtin.include_tasks: "{{ _borrow_first }}"
+      when: _borrow_first | default('') != ''
+
     - name: Clear stale holders
       gpulease.core.gpu_vram_clear:
         devices: "{{ borrow_device_ids }}"

@@ -5,6 +5,14 @@ train_command: ""
 train_image: ""
 train_name: train
 train_chdir: ""
+train_upload: ""
+train_upload_exclude: []
+train_upload_max_size: 2GiB
+train_upload_max_files: 100000
+train_setup: ""
+train_fetch: []
+train_fetch_dest: gpulease-results
+train_work: false
 train_env: {}
 train_secret_env: {}
 train_wait: true

@@ -3,8 +3,11 @@ argument_specs:
   main:
     short_description: Run one job on borrowed devices
     description:
-      - Checks the job, borrows the devices, runs the job with its log live, and always restores.
-      - Running it again while the job runs attaches to it. Sets C(train_result) and C(borrow_result).
+      - Uploads your code and runs its setup, borrows the devices, runs the job with its log live, always restores,
+        and brings the results back.
+      - If the same job is still running, this follows it. If it has ended, this trains again. The attach playbook
+        never does.
+      - Sets C(train_result) and C(borrow_result).
     author: gpulease contributors (@gpulease)
     version_added: 0.1.0
     options:
@@ -20,8 +23,41 @@ argument_specs:
         type: str
         default: train
       train_chdir:
-        description: The job's working folder.
+        description: The folder that the job starts in. A relative path is inside the work folder.
         type: str
+      train_upload:
+        description:
+          - A folder on the controller, to copy into the work folder on the host. Only changed files travel.
+          - In a git repository, what git ignores is left out. A relative path starts where Ansible was run.
+        type: str
+      train_upload_exclude:
+        description: More patterns to leave out, as in C(.gitignore).
+        type: raw
+      train_upload_max_size:
+        description: A larger upload is refused.
+        type: raw
+        default: 2GiB
+      train_upload_max_files:
+        description: An upload with more files is refused.
+        type: raw
+        default: 100000
+      train_setup:
+        description:
+          - A command to run in the work folder before anything is paused, such as V(uv sync). It runs in the image, if
+            there is one.
+          - A string is run by C(sh), so V(&&) works. A list is run as it is.
+        type: raw
+      train_fetch:
+        description: Paths or patterns in the job's folder, to bring back after the job, also if it failed.
+        type: raw
+      train_fetch_dest:
+        description: The folder on the controller for what is fetched. Files land in C(DEST/HOST/NAME/).
+        type: str
+        default: gpulease-results
+      train_work:
+        description: Run in the work folder as an earlier run left it, although nothing is uploaded, set up or fetched.
+        type: bool
+        default: false
       train_env:
         description: Variables for the job, as a mapping or as C(NAME=value) lines.
         type: raw

@@ -162,6 +162,7 @@ def _launch(lease: Lease, code_folder: str, job: Job, runtime: Runtime, devices:
     }
     spec: jobs.Spec = {
         "name": step["label"],
+        "command": runtime.describe(),
         "argv": launch.argv,
         "env": launch.env,
         "chdir": launch.chdir,
@@ -173,7 +174,7 @@ def _launch(lease: Lease, code_folder: str, job: Job, runtime: Runtime, devices:
         "umask": umask,
         "limits": {name: resource.getrlimit(getattr(resource, name)) for name in _LIMITS},
     }
-    job_step.start(lease, step, spec, code_folder)
+    job_step.start(lease, step, spec, {"command": spec["command"], "folder": launch.chdir, "fetch": []}, code_folder)
     return job_id
 
 
