@@ -12,6 +12,7 @@ description:
   - Ansible ignores a variable that nothing reads, so C(train_device) would quietly mean every device.
   - Finds those that differ from a real one by case, by a hyphen, by one letter more or less, or by the order of their
     letters. One is left alone when the real variable is set too.
+  - It only warns of another word for a real one, such as C(train_gpus), and of a slip that release 0.1.0 let pass.
   - The real ones are those in the argument specs of the playbook and of its role.
 author: gpulease contributors (@gpulease)
 options:
@@ -20,6 +21,11 @@ options:
     type: list
     elements: str
     required: true
+  refuse:
+    description: With V(false), the terms are roles in someone's own playbook. It then only warns, and returns nothing.
+    type: bool
+    default: true
+    version_added: 0.2.0
 """
 
 EXAMPLES = r"""
@@ -35,50 +41,20 @@ _list:
   elements: str
 """
 
-from pathlib import Path
 from typing import Any
 
-from ansible.errors import AnsibleLookupError
-from ansible.module_utils.common.yaml import yaml_load
 from ansible.plugins.lookup import LookupBase
+from ansible.utils.display import Display
 
-ROOT = Path(__file__).parents[2]
-
-
-def entry_points(folder: Path) -> dict[str, Any]:
-    path = folder / "meta/argument_specs.yml"
-    if not path.exists():
-        return {}
-    return dict(yaml_load(path.read_text(encoding="utf-8"))["argument_specs"])
-
-
-def real_names(playbook: str) -> set[str]:
-    """The playbook's own variables, and those of the role of the same name."""
-    playbooks = entry_points(ROOT / "playbooks")
-    if playbook not in playbooks:
-        raise AnsibleLookupError(f"gpulease.core has no playbook {playbook!r}.")
-    names = set(playbooks[playbook]["options"])
-    for entry in entry_points(ROOT / "roles" / playbook).values():
-        names.update(entry["options"])
-    return names
-
-
-def alike(typed: str, real: str) -> bool:
-    """One other letter does not count: train_seed is no slip for train_need."""
-    short, long = sorted((typed.lower().replace("-", "_"), real), key=len)
-    if len(short) == len(long):
-        return sorted(short) == sorted(long)
-    return len(long) == len(short) + 1 and any(long[:at] + long[at + 1 :] == short for at in range(len(long)))
+from ..plugin_utils._variables import check
 
 
 class LookupModule(LookupBase):  # type: ignore[misc]
-    def run(self, terms: list[str], variables: dict[str, Any], **_options: Any) -> list[str]:
-        known = {name for playbook in terms for name in real_names(playbook)}
-        candidates = sorted(name for name in set(variables) - known if not name.startswith(("_", "ansible_")))
-        return [
-            f"{typed} is not a variable of this playbook. Did you mean {real}? If it is your own, set {real} too."
-            for typed in candidates
-            for real in known
-            # hostvars has what the user set, without the roles' defaults.
-            if alike(typed, real) and real not in variables["hostvars"][variables["inventory_hostname"]]
-        ]
+    def run(self, terms: list[str], variables: dict[str, Any], refuse: bool = True, **_options: Any) -> list[str]:
+        refusals = []
+        for playbook in terms:
+            refused, warnings = check(playbook, variables, only_role=not refuse)
+            refusals += refused
+            for warning in warnings:
+                Display().warning(warning)
+        return refusals
