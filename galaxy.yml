@@ -26,5 +26,6 @@ build_ignore:
   - molecule
   - pins
   - pyproject.toml
+  - src
   - tests
   - train.yml

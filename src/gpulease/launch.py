@@ -1,0 +1,128 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Run ansible-playbook for a call, and leave no file behind."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import flags, hosts, settings, terminal, variables
+from .arguments import Call
+from .mistakes import Mistake, utf8
+
+# The ansible-playbook of this Python, wherever its script is. With -c, Python would also import from the user's folder.
+_PROGRAM = (
+    "import sys; sys.path[:] = filter(None, sys.path); del sys.argv[0]; from ansible.cli.playbook import main; main()"
+)
+# Seconds after a signal, and what Ansible then gets if it is still there. It cleans up only after SIGINT.
+_ENDING = ((0, signal.SIGINT), (10, signal.SIGTERM), (15, signal.SIGKILL))
+# A terminal sends Ctrl-C to Ansible too, and a second one would cut its cleaning short.
+_CTRL_C_PATIENCE = 2
+
+
+class Ended(NamedTuple):
+    status: int  # Ansible's
+    results: dict[str, Any]  # by host
+    signal: int | None  # that the command got
+
+
+def play(call: Call) -> Ended:
+    found = variables.gather(call)
+    with_inventory = "inventory" in call.given
+    if call.verb.playbook == "train" and not with_inventory and not {"train_command", "train_image"} & set(found):
+        raise Mistake(
+            f"give the job's command after --, as in: gpulease run {shlex.quote(call.host)} -- python train.py"
+        )
+    for source in call.texts("inventory"):
+        if "," not in source and not os.path.exists(os.path.expanduser(source)):
+            raise Mistake(f"there is no inventory {source}.")
+    inventory = None if with_inventory else hosts.inventory(call.host)
+    found["gpulease_hosts"] = variables.literal(utf8(call.host, "the host") if with_inventory else "all")
+
+    with ExitStack() as stack:
+        signals = _catch_signals(stack)
+        copy = None
+        if (wanted := found.get("gpulease_result_file")) and wanted.value:
+            # Opened first, so that a bad path starts nothing, and an earlier result cannot pass for this one.
+            path = Path(call.texts("result-file")[-1] if call.texts("result-file") else str(wanted.value)).expanduser()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            copy = stack.enter_context(path.open("w", encoding="utf-8"))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpulease-"))).absolute()
+        found["gpulease_result_file"] = variables.literal(str(scratch / "result.json"))
+        # A job file can hold secrets, so this has no name, and goes even if we are killed.
+        unnamed = stack.enter_context(tempfile.TemporaryFile(dir=scratch))
+        unnamed.write(variables.as_yaml(found))
+        unnamed.seek(0)
+        os.set_inheritable(unnamed.fileno(), True)
+
+        argv = [sys.executable, "-W", "ignore", "-c", _PROGRAM, str(Path(sys.executable).with_name("ansible-playbook"))]
+        argv += [f"gpulease.core.{call.verb.playbook}", f"--extra-vars=@/dev/fd/{unnamed.fileno()}", *_options(call)]
+        if inventory:
+            (scratch / "hosts.json").write_text(json.dumps(inventory), encoding="utf-8")
+            argv += [f"--inventory={scratch / 'hosts.json'}"]
+        env = {**settings.environment(scratch, with_inventory=with_inventory), **_hints(call)}
+        if settings.ansible_version() >= (2, 19):  # before that, ssh keeps the terminal
+            env.update(stack.enter_context(terminal.questions(scratch)))
+        stdout = (2 if "verbose" in call.given else subprocess.DEVNULL) if "json" in call.given else None
+        # Open files are passed on, for --become-password-file <(...) and the like.
+        status = _wait(subprocess.Popen(argv, env=env, stdout=stdout, close_fds=False), signals)
+
+        results: dict[str, Any] = {}
+        with suppress(OSError, ValueError):
+            results = json.loads((scratch / "result.json").read_bytes())
+        if copy:
+            print(json.dumps(results, indent=2), file=copy)
+    return Ended(status, results, signals[0] if signals else None)
+
+
+def _typed(call: Call, names: list[str]) -> list[str]:
+    """Those flags, as they were given."""
+    given = [(name, value) for name in names for value in call.given.get(name, []) if value is not False]
+    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given]
+
+
+def _options(call: Call) -> list[str]:
+    options = _typed(call, ["check", "verbose", *(flag.name for flag in flags.REACHING if not flag.variable)])
+    # Alone, Ansible would ignore these. An inventory may say for itself where to become.
+    if "inventory" not in call.given and any("become" in name for name in call.given):
+        options.append("--become")
+    return options
+
+
+def _hints(call: Call) -> dict[str, str]:
+    """The lines that reach the same host again, for the callback to show."""
+    reaching = ["file", "state-dir", *(flag.name for flag in flags.REACHING)]
+    words = {"attach": _typed(call, [*reaching, "fetch-dest"]), "stop": _typed(call, reaching)}
+    return {
+        f"GPULEASE_{verb.upper()}_COMMAND": shlex.join(["gpulease", verb, call.host, *typed])
+        for verb, typed in words.items()
+    }
+
+
+def _catch_signals(stack: ExitStack) -> list[int]:
+    caught: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            stack.callback(signal.signal, number, signal.signal(number, lambda got, _frame: caught.append(got)))
+    return caught
+
+
+def _wait(ansible: subprocess.Popen[bytes], signals: list[int]) -> int:
+    while not signals:
+        with suppress(subprocess.TimeoutExpired):
+            return ansible.wait(0.2)
+    began = time.monotonic() + (_CTRL_C_PATIENCE if signals[0] == signal.SIGINT else 0)
+    for delay, number in _ENDING:
+        with suppress(subprocess.TimeoutExpired):
+            return ansible.wait(max(0, began + delay - time.monotonic()))
+        ansible.send_signal(number)
+    return ansible.wait()

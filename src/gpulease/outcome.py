@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""From the result file to an exit status."""
+
+from __future__ import annotations
+
+from typing import Any
+
+HOST_FAULT, MAX_TIME, REFUSED, NO_PROGRAM = 123, 124, 125, 127
+# ssh's words, and what to do about them when it could not ask.
+_SSH_ADVICE = {
+    "Host key verification failed": "ssh does not know or accept the key of {host}. Log in once with ssh, to see why.",
+    "Permission denied (": "{host} refused the login. Check the account, and load your key with ssh-add.",
+}
+
+
+def exit_status(ansible_status: int, results: dict[str, Any], *, ends_with_job: bool) -> int:
+    """That of the first host that failed by itself. Success needs Ansible's word and every host's."""
+    failed = [result for result in results.values() if result.get("reason")]
+    if not failed:
+        return 0 if results and ansible_status == 0 else REFUSED
+    first = next((result for result in failed if result["reason"] != "peer_failed"), failed[0])
+    if ends_with_job and first["reason"] != "peer_failed":
+        if first.get("stopped_by") == "max_time":
+            return MAX_TIME
+        if code := first.get("exit_code"):
+            return int(128 - code if code < 0 else code) % 256 or REFUSED
+    if first["reason"] == "command_missing":
+        return NO_PROGRAM
+    return HOST_FAULT if first.get("host_fault") or first["reason"] == "unreachable" else REFUSED
+
+
+def advice(results: dict[str, Any]) -> list[str]:
+    unreachable = {host: str(one.get("msg")) for host, one in results.items() if one.get("reason") == "unreachable"}
+    return [
+        line.format(host=host) for host, msg in unreachable.items() for sign, line in _SSH_ADVICE.items() if sign in msg
+    ]
+
+
+def statuses(results: dict[str, Any]) -> dict[str, Any]:
+    """For `ps --json`."""
+    return {
+        host: one.get("status") or {"failed": True, "reason": one.get("reason"), "msg": one.get("msg")}
+        for host, one in results.items()
+    }
