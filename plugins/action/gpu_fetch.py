@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Bring back the files that gpu_fetch lists."""
+
+from __future__ import annotations
+
+from ..plugin_utils._courier import Courier
+from ..plugin_utils._live import LiveAction, Result
+from ..plugin_utils._results import Results
+
+
+class ActionModule(LiveAction):
+    module = "gpulease.core.gpu_fetch"
+    _supports_async = False
+
+    def perform(self, args: Result) -> Result:
+        courier = Courier(self)
+        results = Results(args.get("dest"), self.host, courier, self.say)
+        listing = self.call_module({**args, "request": None})
+        if listing.get("failed"):
+            return listing
+        try:
+            result = results.fetch(listing, self._task.check_mode)
+        finally:
+            courier.tidy()
+        kept = {key: value for key, value in listing.items() if key not in ("name", "closed", "listing")}
+        warnings = [*kept.pop("warnings", []), *result.pop("warnings")]
+        return {**kept, **result, **({"warnings": warnings} if warnings else {})}
