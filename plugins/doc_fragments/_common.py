@@ -27,7 +27,7 @@ options:
   state_dir:
     description:
       - The folder for records, receipts and logs. Each machine gets a subfolder, so hosts can share it.
-      - The default is C(/var/lib/gpulease) for root, else C($XDG_STATE_HOME/gpulease).
+      - It begins with V(/) or V(~/). The default is C(/var/lib/gpulease) for root, else C($XDG_STATE_HOME/gpulease).
     type: str
 requirements:
   - Linux with Python 3.9 or newer on the managed host

@@ -16,6 +16,8 @@ attributes:
 options:
   state:
     description:
+      - V(set_up) runs O(setup) and prints its log. It takes no devices, and fails with C(setup_failed) unless that
+        exits with 0. While another run is using the work folder it does nothing, and C(work_ready) is false.
       - V(prepared) checks all that can be checked, and pulls the image. It needs no lease.
       - V(started) starts the job, and returns once O(ready) holds.
       - V(finished) starts the job, prints its log as it grows, and fails with C(job_failed) unless it exits with 0.
@@ -24,7 +26,7 @@ options:
       - V(absent) stops the lease's job.
     type: str
     default: finished
-    choices: [prepared, started, finished, absent]
+    choices: [set_up, prepared, started, finished, absent]
   name:
     description: The job's name, and its container's. The default comes from the lease's name.
     type: str
@@ -32,12 +34,40 @@ options:
     description: A list, or a string that is split as a shell would split it. No shell runs, and nothing is expanded.
     type: raw
   chdir:
-    description: The absolute path of the working folder. The default is the home, or the image's own.
+    description:
+      - The folder that the job starts in. For a process it can begin with V(~/). A relative path is inside the work
+        folder.
+      - The default is the work folder if the job uses it, and else the home or the image's own.
     type: str
+  work:
+    description:
+      - Run in the work folder of the lease's name, which lasts from run to run. A container has it at C(/work).
+      - O(upload) and O(setup) imply this.
+    type: bool
+    default: false
+    version_added: 0.2.0
+  upload:
+    description:
+      - The id that M(gpulease.core.gpu_upload) returned. The job starts only on that upload, and with another it is
+        another job.
+    type: str
+    version_added: 0.2.0
+  setup:
+    description:
+      - For V(set_up). A command to run where the job will, with its variables and image. C(sh) runs a string, and a
+        list is run as it is.
+      - With V(prepared) or in check mode, it says that a setup is still to come, so the job's program need not exist.
+    type: raw
+    version_added: 0.2.0
+  fetch:
+    description: Paths or patterns that hold the job's results. They are noted for M(gpulease.core.gpu_fetch).
+    type: raw
+    version_added: 0.2.0
   env:
     description:
       - Variables for the job, as a mapping or as C(NAME=value) lines. Quote values such as V(3.10) and V(true).
       - The job inherits little else. C(PYTHONUNBUFFERED) is set, so that its lines appear at once.
+      - C(GPULEASE_RUN) is the run's id, and C(GPULEASE_WORK) the work folder if it uses one.
       - The vendor's variables show it only its devices. C(docs/containers.md) lists them.
     type: raw
   secret_env:

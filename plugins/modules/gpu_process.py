@@ -51,6 +51,30 @@ name:
   returned: once started
   type: str
   sample: train
+command:
+  description: The command as people would read it, cut to 200 characters. Null for a job of release 0.1.0.
+  returned: once started
+  type: str
+  sample: python train.py --epochs 3
+  version_added: 0.2.0
+started_at:
+  description: When it started, in UTC.
+  returned: once started
+  type: str
+  sample: "2026-03-01T21:04:11Z"
+  version_added: 0.2.0
+work_path:
+  description: The work folder on the host.
+  returned: when given a spec that uses it
+  type: str
+  sample: /var/lib/gpulease/gpu1-93ca049f/work/train
+  version_added: 0.2.0
+work_ready:
+  description: False while the upload or the setup is still to come.
+  returned: when given a spec that uses the work folder
+  type: bool
+  sample: true
+  version_added: 0.2.0
 stopped_by:
   description: V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.
   returned: once started

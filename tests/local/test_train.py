@@ -58,7 +58,7 @@ def test_bad_values_are_named_and_take_no_lease(play):
         "No closing quotation": {"command": "echo 'a"},
         "no program": {"command": "no-such-program"},
         "not a duration": {"command": "true", "max_time": "soon"},
-        "absolute path": {"command": "true", "chdir": "~/work"},
+        "absolute path": {"command": "true", "chdir": "work"},
         "not a name": {"command": "true", "lease": "../up"},
         "value of state": {"command": "true", "state": "done"},
     }

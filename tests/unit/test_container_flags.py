@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """What docker, rootful podman and rootless podman are told, for each vendor."""
 
+import os
+
 import pytest
 from ansible_collections.gpulease.core.plugins.module_utils._flows.call import Call
 from ansible_collections.gpulease.core.plugins.module_utils._flows.job import container, terms
@@ -88,8 +90,7 @@ def test_an_old_cdi_spec_is_addressed_by_nvidias_own_number_and_never_guessed():
 
 
 def run_line(devices, host=DOCKER, **options):
-    spec = container.OPTIONS
-    call = Call({**{name: spec[name].get("default") for name in spec}, "lease": "a", "image": "img", **options})
+    call = Call.with_defaults(container.OPTIONS, {"lease": "a", "image": "img", **options})
     runtime = container.Container(call, terms.parse(call))
     runtime._engine, runtime._host = Engine(host.engine), host
     return runtime.launch("id", devices)
@@ -123,6 +124,21 @@ def test_a_mount_of_the_users_replaces_ours():
     assert [word for word in argv if "dcmi" in word] == ["--volume=/opt/dcmi:/usr/local/dcmi/"]
 
 
+def test_the_work_folder_is_mounted_and_is_where_results_lie():
+    launch = run_line(NVIDIA, work=True, chdir="sub")
+    folder = launch.results.removesuffix("/sub")
+    assert {"--workdir=/work/sub", f"--volume={folder}:/work"} <= set(launch.argv) and folder.endswith("/work/a")
+    own = run_line(NVIDIA, work=True, volumes="~/project:/work")
+    assert (own.results, own.lending) == (os.path.expanduser("~/project"), None)
+    with pytest.raises(Failure, match="the upload goes to /work"):
+        run_line(NVIDIA, upload="aa", volumes="/srv:/work/")
+
+
+def test_a_setup_does_not_go_through_the_images_entry_point():
+    argv = run_line([], state="set_up", setup="a && b", command="train").argv
+    assert argv[-4:] == ["--entrypoint=sh", "img", "-c", "a && b"]
+
+
 def test_a_secret_travels_in_the_clients_environment():
     launch = run_line(NVIDIA, secret_env={"TOKEN": "hunter2"}, command="echo '$A b' ''")
     assert "--env=TOKEN" in launch.argv and "hunter2" not in str(launch.argv) and launch.env["TOKEN"] == "hunter2"
@@ -146,7 +162,7 @@ def test_what_would_escape_the_lease_or_fail_late_is_refused(options):
     assert refusal.value.reason == "bad_argument"
 
 
-@pytest.mark.parametrize("volumes", ["/tmp:/a,/var:/b", "/tmp:/a /var:/b", "/tmp", "~/data:/data", "/tmp:data"])
+@pytest.mark.parametrize("volumes", ["/tmp:/a,/var:/b", "/tmp:/a /var:/b", "/tmp", "./data:/data", "/tmp:data"])
 def test_a_mount_that_the_engine_would_refuse_is_refused_first(volumes):
     with pytest.raises(Failure, match=r"^volumes: "):
         container._check_volume(volumes)

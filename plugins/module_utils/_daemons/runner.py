@@ -15,8 +15,9 @@ import time
 from contextlib import suppress
 from typing import IO, cast
 
-from .._record import daemons, joblog, jobs
+from .._record import calls, daemons, joblog, jobs
 from .._record.lease import load
+from .._record.store import Store
 from .._system import clock, commands, files, processes
 from .._system.engines import Engine
 from .._system.errors import Failure
@@ -36,7 +37,8 @@ def main(folder: str, job_id: str) -> None:
     with open(jobs.path(folder, job_id, "spec"), "rb") as file:
         spec = json.load(file)
     files.remove(jobs.path(folder, job_id, "spec"))  # it holds the secrets
-    Runner(folder, job_id, spec, signals).run()
+    with calls.in_progress(load(spec["keeps"]) if spec["keeps"] else None):
+        Runner(folder, job_id, spec, signals).run()
     daemons.poke(folder, "hold")  # first: every moment that the memory is free, someone else can take it
     daemons.poke(folder, "keeper")
     if not daemons.running(folder, "keeper") and (lease := load(folder)):
@@ -44,6 +46,11 @@ def main(folder: str, job_id: str) -> None:
 
         if not survival.is_going_down(lease):  # one that started now would hold the shutdown up
             launch.start_keeper(lease)  # without systemd, nobody else would
+    if spec["lending"]:  # last, since no restore should wait for it
+        from .._steps import work_owner
+
+        with suppress(Failure):  # whoever needs the files tries again, and says so
+            work_owner.reclaim(Store.around(folder), spec["lending"]["name"])
 
 
 class Runner:
@@ -56,8 +63,12 @@ class Runner:
 
     def run(self) -> None:
         try:
+            if self.spec["lending"]:  # it was lent when the job was checked, but may have been taken back since
+                from .._steps import work_owner
+
+                work_owner.lend(Store.around(self.folder), **self.spec["lending"], starting=True)
             self.child = self._spawn()
-        except (OSError, subprocess.SubprocessError) as error:
+        except (OSError, subprocess.SubprocessError, Failure) as error:
             self.log.write(f"gpulease: cannot start the job: {error}\n".encode(errors="replace"))
             self._report_end(127, left_nothing=True)
             return

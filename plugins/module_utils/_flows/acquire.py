@@ -12,15 +12,17 @@ from .._probe.devices import read_devices, siblings
 from .._probe.devices import warnings as driver_warnings
 from .._probe.model import CPU, Device, Snapshot
 from .._probe.snapshot import snapshot
-from .._record import code, jobs, views, work
+from .._record import code, jobs, views, work, work_folder
 from .._record.lease import Lease
 from .._record.record_types import Terms
+from .._record.step_types import JobStep
 from .._steps import recorder
 from .._system import clock
 from .._system.errors import Failure
 from .._system.quantities import Size
 from .._system.text import listed, printable
 from . import leasing, moving, options, pick, sharing
+from .attaching import attaching_line
 from .call import Call
 from .stakes import stakes
 
@@ -66,6 +68,8 @@ def _acquire(call: Call, account: Account, request: Request) -> None:
     running = work.running_job(existing) if existing else None
     guest = existing is not None and not has_token and _joins_as_guest(existing, request, device_ids)
     call.result.update(devices=device_ids, attached=guest, job_id=running["id"] if running else None)
+    if existing and running and guest and request.job_key:
+        call.notice(attaching_line(existing, running))
     left = [key for key in existing.devices if key not in device_ids] if existing and request.pick else []
     outcome = f"Lease {account.ref.name} on {listed(device_ids)}" + (" is held already." if existing else ".")
     if left:
@@ -105,6 +109,8 @@ def _acquire(call: Call, account: Account, request: Request) -> None:
     if records and not guest and not any(step["borrow"] for step in lease.recorders):
         recorder.start_for_borrow(lease, code.install(account.store.folder))
     call.result["lease"] = views.lease_view(lease)
+    if upload := work_folder.applied(account.store, lease.name):
+        call.result["upload"] = None if work_folder.running_setup(account.store, lease.name) else upload
 
 
 def _ready_devices(call: Call, account: Account, request: Request) -> list[Device]:
@@ -161,9 +167,15 @@ def _joins_as_guest(lease: Lease, request: Request, device_ids: list[str]) -> bo
     running = work.running_job(lease)
     theirs = running["key"] if running else lease.record["job_key"]
     if theirs not in (None, request.job_key) or (running and set(device_ids) != set(lease.devices)):
-        advice = "Wait for it, choose another name, or end it with the restore playbook."
-        raise Failure("busy", f"The lease {lease.name!r} is in use for another job. {advice}")
+        raise Failure("busy", f"The lease {lease.name!r} is in use for another job. {_other_job(lease, running)}")
     return theirs is not None
+
+
+def _other_job(lease: Lease, running: JobStep | None) -> str:
+    if running is None:
+        return "Wait for it with wait_timeout, choose another name, or end it with the restore playbook."
+    which = f"The run {running['id']} was started with another command, other settings or other code."
+    return f"{which} Attach to it, wait for it with wait_timeout, choose another name, or end it with restore."
 
 
 def _new_terms(request: Request) -> Terms:

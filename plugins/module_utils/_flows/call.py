@@ -29,6 +29,11 @@ class Call:
         self.summary: list[str] = []  # a few lines for a person; with --diff they are printed
         self.warnings: list[str] = []
 
+    def notice(self, *lines: str) -> None:
+        """For the action plugin to show at once, ahead of a job's lines."""
+        if lines:
+            self.result.setdefault("notices", []).extend(lines)
+
     @classmethod
     def with_defaults(cls, options: Options, given: dict[str, Any], check_mode: bool = False) -> Call:
         """For a caller without Ansible, which gives values of the right types."""

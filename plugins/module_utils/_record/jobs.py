@@ -16,6 +16,15 @@ from .record_types import JobState
 from .step_types import JobStep
 
 
+class Lending(TypedDict):
+    """A container that is to have the work folder `name`."""
+
+    name: str
+    engine: str
+    image: str
+    extra_args: list[str]
+
+
 class Spec(TypedDict):
     """What the runner is given, in a file that it removes."""
 
@@ -31,6 +40,8 @@ class Spec(TypedDict):
     disconnect_timeout: float | None
     umask: int
     limits: dict[str, tuple[int, int]]
+    keeps: str | None  # the folder of a lease that waits for this job, and is not idle meanwhile
+    lending: Lending | None
 
 
 class About(TypedDict, total=False):

@@ -62,6 +62,10 @@ class Masker:
         return first
 
 
+def masked(text: str, secrets: Iterable[str]) -> str:
+    return os.fsdecode(Masker(secrets).feed(os.fsencode(text), is_last=True))
+
+
 class _Shown:
     """Bytes without their terminal escapes, and the way from a position in those back to one in the original."""
 

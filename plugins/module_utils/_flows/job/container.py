@@ -5,16 +5,17 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from typing import Any
 
 from ..._probe.access import container_flags, numbering, variables
 from ..._probe.model import Device
-from ..._record.marker import MARKER
-from ..._system import commands, engines, files, images, processes
+from ..._record import work_folder
+from ..._record.jobs import Lending
+from ..._record.work_folder import IN_CONTAINER
+from ..._steps import work_owner
+from ..._system import commands, engines, files, images, paths, processes
 from ..._system.engines import LABEL
 from ..._system.errors import Failure, bad_argument
-from ..._system.text import printable
 from .. import options
 from ..call import Call, Options
 from . import flow, terms
@@ -59,9 +60,12 @@ class Container:
         if not self.image or self.image.startswith("-"):
             raise bad_argument("image", "give the name of an image.")
         lease = options.name(params["lease"], "lease")
+        lease = work_folder.setup_lease(lease) if job.is_setup else lease
         user = "".join(c if c.isascii() and c.isalnum() else "_" for c in processes.user_name(os.geteuid()))
         self.name = job.name or f"gpulease-{user}-{lease}"
-        self.volumes = options.texts(params["volumes"], "volumes")
+        self.volumes = [_expanded(volume) for volume in options.texts(params["volumes"], "volumes")]
+        self.chdir = _folder_inside(job)
+        self.work = _work_to_mount(job, self.volumes)
         self.shm_size = options.size(params, "shm_size")
         if self.shm_size and not self.shm_size.amount:
             raise bad_argument("shm_size", "it must be above 0.")
@@ -97,6 +101,14 @@ class Container:
                 advice = "It is left alone: choose another name, or remove it yourself."
                 raise Failure("name_taken", f"A container {self.name} exists that is not this lease's. {advice}")
         self._pull()
+        if self.job.place and (lending := self._lending()) and not self.call.check_mode:
+            self.job.place.make()
+            work_owner.lend(self.job.place.store, **lending)
+
+    def _lending(self) -> Lending | None:
+        if not (self.job.place and self.work):
+            return None
+        return Lending(name=self.job.place.name, engine=self._engine.name, image=self.image, extra_args=self.extra_args)
 
     def _check_flags(self, devices: list[Device]) -> None:
         flags = self._flags(devices)
@@ -141,7 +153,8 @@ class Container:
             flags.append(f"--shm-size={self.shm_size.of(memory) if self.shm_size else memory // 2}")
         flags += [f"--network={params['network']}"] if params["network"] else []
         flags += ["--privileged"] if params["privileged"] else []
-        flags += [f"--workdir={self.job.chdir}"] if self.job.chdir else []
+        flags += [f"--workdir={self.chdir}"] if self.chdir else []
+        flags += [f"--volume={self.work}:{IN_CONTAINER}{':z' if self._host.selinux else ''}"] if self.work else []
         flags += [f"--volume={volume}" for volume in self.volumes]
         plain = {"PYTHONUNBUFFERED": "1", **self._shown(devices)[0]}
         flags += [f"--env={name}={value}" for name, value in plain.items()]
@@ -162,12 +175,19 @@ class Container:
         own_pids = not any(word.partition("=")[0] == "--pid" for word in self.extra_args)
         if self._host.has_init and own_pids:  # otherwise podman would refuse to start it
             ours.append("--init")
-        argv = [files.which(self._engine.name) or self._engine.name, "run", *ours, f"--env={MARKER}={job_id}"]
-        argv += [*self._flags(devices), self.image, *self.job.command]
-        return Launch(argv, {**commands.clean_environment(), **self.job.secret_env}, "/")
+        env = self.job.variables(job_id, IN_CONTAINER if self.work else None)
+        argv = [files.which(self._engine.name) or self._engine.name, "run", *ours]
+        argv += [*(f"--env={name}={value}" for name, value in env.items()), *self._flags(devices)]
+        if self.job.is_setup:  # the image's own entry point may be the trainer
+            argv += [f"--entrypoint={self.job.command[0]}", self.image, *self.job.command[1:]]
+        else:
+            argv += [self.image, *self.job.command]
+        results = _on_host(self.chdir, [*self.volumes, *([f"{self.work}:{IN_CONTAINER}"] if self.work else [])])
+        client_env = {**commands.clean_environment(), **self.job.secret_env}
+        return Launch(argv, client_env, "/", results or self.work, self._lending())
 
     def describe(self) -> str:
-        command = f"{printable(shlex.join(self.job.command), 200)} in " if self.job.command else ""
+        command = f"{self.job.shown_command} in " if self.job.command else ""
         return f"{command}{self.image} with {self.engine}"
 
     def is_up(self, job_id: str) -> bool:
@@ -177,13 +197,46 @@ class Container:
         return self._engine.run("exec", self.name, *command, timeout=timeout).ok
 
 
+def _expanded(volume: str) -> str:
+    source, colon, rest = volume.partition(":")
+    return paths.expanded(source) + colon + rest
+
+
+def _folder_inside(job: Job) -> str | None:
+    if job.chdir and job.chdir.startswith("~"):
+        raise bad_argument(
+            "chdir", f"{job.chdir!r} is a path in the container, whose home is not known. Give all of it."
+        )
+    return os.path.normpath(os.path.join(IN_CONTAINER, job.chdir or "")) if job.place else job.chdir
+
+
+def _work_to_mount(job: Job, volumes: list[str]) -> str | None:
+    """A volume of the user's at /work stands in for the work folder, unless that would hide an upload."""
+    if job.place is None:
+        return None
+    if not any(os.path.normpath([*volume.split(":"), ""][1]) == IN_CONTAINER for volume in volumes):
+        return job.place.path
+    if job.place.upload:
+        raise bad_argument("volumes", f"the upload goes to {IN_CONTAINER}. Mount yours elsewhere, or upload nothing.")
+    return None
+
+
+def _on_host(folder: str | None, volumes: list[str]) -> str | None:
+    """Where a folder of the container lies on the host, by the deepest mount that has it."""
+    mounts = {os.path.normpath(volume.split(":")[1]): volume.split(":")[0] for volume in volumes}
+    target = max((one for one in mounts if f"{folder}/".startswith(f"{one}/")), key=len, default=None)
+    if folder is None or target is None or not mounts[target].startswith("/"):
+        return None
+    return os.path.normpath(os.path.join(mounts[target], os.path.relpath(folder, target)))
+
+
 def _check_volume(volume: str) -> None:
     source, *rest = volume.split(":")
     if [part.startswith("/") for part in rest] not in ([True], [True, False]) or not source:
         advice = "Give several as a list, or one on each line."
         raise bad_argument("volumes", f"{volume!r} is not like /on/the/host:/in/the/container[:ro]. {advice}")
     if not source.startswith("/") and ("/" in source or not source[0].isalnum()):
-        raise bad_argument("volumes", f"{source!r} is not an absolute path (~ and $ are not expanded).")
+        raise bad_argument("volumes", f"{source!r} is not an absolute path. Begin it with / or ~/ ($ is not expanded).")
     if source.startswith("/"):
         try:
             os.stat(source)

@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-import os
-import resource
 from collections.abc import Callable
 
 from ..._lease import release
@@ -12,20 +10,16 @@ from ..._lease.account import Account
 from ..._probe import attachments
 from ..._probe.devices import read_devices
 from ..._probe.model import Device
-from ..._record import calls, code, jobs, work
+from ..._record import calls, jobs, work
 from ..._record.lease import Lease
-from ..._record.record_types import EndedJob
 from ..._record.step_types import JobStep
-from ..._steps import job as job_step
-from ..._system import clock
 from ..._system.errors import Failure
 from ..._system.text import listed
 from .. import leasing, options, sharing
+from ..attaching import attaching_line
 from ..call import Call
-from . import terms, watch
+from . import earlier, launching, setup, terms, watch
 from .terms import Job, Runtime
-
-_LIMITS = ("RLIMIT_NOFILE", "RLIMIT_MEMLOCK", "RLIMIT_STACK", "RLIMIT_CORE")
 
 
 def run(call: Call, make_runtime: Callable[[Call, Job], Runtime]) -> None:
@@ -43,8 +37,13 @@ def run(call: Call, make_runtime: Callable[[Call, Job], Runtime]) -> None:
     job = terms.parse(call)
     ready = watch.parse_ready(call)
     runtime = make_runtime(call, job)
+    if state == "set_up":
+        setup.run(call, job, runtime, wait)
+        return
     devices = _prepare(call, runtime)
     call.result.update(job=terms.key(job, runtime), engine=runtime.engine)
+    if job.place:
+        call.result.update(work_path=job.place.path, work_ready=job.place.is_ready)
     if state == "prepared":
         call.summary.append(f"Ready to run {runtime.describe()}.")
         return
@@ -70,6 +69,8 @@ def _prepare(call: Call, runtime: Runtime) -> list[Device]:
     with calls.in_progress(None if call.check_mode else lease):
         devices = read_devices(wanted)
         runtime.prepare(devices, [step["id"] for step in lease.jobs] if lease else [])
+    if call.params["state"] == "prepared" and not account.ref.token:
+        call.notice(*earlier.unseen_lines(account))
     return devices
 
 
@@ -86,9 +87,12 @@ def _start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str
             if current and same(current["id"], current["digest"]):
                 call.result["attached"] = True
                 call.summary.append(f"Job {current['label']} is running already.")
+                call.notice(attaching_line(account.leases[0], current))
                 return current["id"]
-            unseen = _unseen_job(account) if call.params["state"] == "finished" and not current else None
+            # One that ended before anyone waited for it must not run a second time.
+            unseen = earlier.unseen(account) if call.params["state"] == "finished" and not current else None
             if unseen and same(unseen["job_id"], unseen["digest"]):
+                call.notice(f"The run {unseen['job_id']} has ended already, and is not started again.")
                 return unseen["job_id"]
             if not account.make_ready(device_ids):
                 break
@@ -98,6 +102,8 @@ def _start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str
             call.changed = True
             call.summary.append(f"Would run {runtime.describe()} on {listed(device.label for device in devices)}.")
             return None
+        if job.place:
+            job.place.enter()
         lease = account.acquire(device_ids)
         call.changed = True
         if current:
@@ -105,7 +111,9 @@ def _start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str
         if lease.record["implicit"] and not lease.steps:
             lease.set_devices(device_ids)
         lease.set_release_when_done(call.params["release_on_exit"])
-        return _launch(lease, code.install(account.store.folder), job, runtime, devices)
+        job_id = launching.launch(lease, job, runtime, devices)
+        call.notice(f"Started the run {job_id} on {listed(device.label for device in devices)}.")
+        return job_id
 
 
 def _running_job(call: Call, lease: Lease | None) -> JobStep | None:
@@ -118,23 +126,6 @@ def _running_job(call: Call, lease: Lease | None) -> JobStep | None:
     return current
 
 
-def _unseen_job(account: Account) -> EndedJob | None:
-    """The last job, if it ended before anyone waited for it. It must not run a second time."""
-    folder = account.lease.folder if account.lease else account.ref.latest_folder(account.store)
-    if folder is None:
-        return None
-    try:
-        document = account.lease.record if account.lease else account.store.receipt(folder)
-    except Failure as failure:  # an earlier run's damaged receipt is no reason to refuse this one
-        account.warnings.append(failure.msg)
-        return None
-    if not document or not document["jobs"]:
-        return None
-    last = document["jobs"][-1]
-    too_late_to_start = bool(account.ref.token) and account.open_lease is None
-    return last if too_late_to_start or not jobs.collected(folder, last["job_id"]) else None
-
-
 def _require_free(call: Call, account: Account, current: JobStep | None, devices: list[Device]) -> None:
     if current and not call.params["recreate"]:
         advice = "Set recreate to replace it, or use another lease name."
@@ -142,40 +133,6 @@ def _require_free(call: Call, account: Account, current: JobStep | None, devices
     account.require_unclaimed([device.id for device in devices])
     sharing.admit(account, devices, None)
     attachments.require_unclaimed(devices, [step["id"] for step in account.lease.work] if account.lease else [])
-
-
-def _launch(lease: Lease, code_folder: str, job: Job, runtime: Runtime, devices: list[Device]) -> str:
-    job_id, device_ids = os.urandom(6).hex(), [device.id for device in devices]
-    launch = runtime.launch(job_id, devices)
-    umask = os.umask(0o077)
-    os.umask(umask)
-    step: JobStep = {
-        "kind": "job",
-        "id": job_id,
-        "label": job.name or lease.name,
-        "key": terms.key(job, runtime),
-        "digest": terms.digest(job_id, job, runtime, device_ids),
-        "engine": runtime.engine,
-        "devices": device_ids,
-        "grace": job.grace,
-        "ends_by": clock.after(job.max_time and job.max_time + job.grace),
-    }
-    spec: jobs.Spec = {
-        "name": step["label"],
-        "command": runtime.describe(),
-        "argv": launch.argv,
-        "env": launch.env,
-        "chdir": launch.chdir,
-        "engine": runtime.engine,
-        "secrets": list(job.secret_env.values()),
-        "grace": job.grace,
-        "max_time": job.max_time,
-        "disconnect_timeout": job.disconnect_timeout,
-        "umask": umask,
-        "limits": {name: resource.getrlimit(getattr(resource, name)) for name in _LIMITS},
-    }
-    job_step.start(lease, step, spec, {"command": spec["command"], "folder": launch.chdir, "fetch": []}, code_folder)
-    return job_id
 
 
 def _remove(call: Call) -> None:

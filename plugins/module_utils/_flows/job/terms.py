@@ -5,18 +5,31 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
+import shlex
 from typing import Any, NamedTuple, Protocol
 
 from ..._probe.model import Device
+from ..._record import work_folder
+from ..._record.jobs import Lending
+from ..._record.marker import MARKER
 from ..._system.errors import bad_argument
+from ..._system.masking import masked
+from ..._system.text import printable
 from .. import options
 from ..call import Call, Options
+from . import place
+from .place import Place
 
 OPTIONS: Options = {
-    "state": {"type": "str", "default": "finished", "choices": ["prepared", "started", "finished", "absent"]},
+    "state": {"type": "str", "default": "finished", "choices": ["set_up", "prepared", "started", "finished", "absent"]},
     "name": {"type": "str"},
     "command": {"type": "raw"},
     "chdir": {"type": "str"},
+    "work": {"type": "bool", "default": False},
+    "upload": {"type": "str"},
+    "setup": {"type": "raw"},
+    "fetch": {"type": "raw"},
     "env": {"type": "raw"},
     "secret_env": {"type": "raw", "no_log": True},
     "ready": {"type": "raw"},
@@ -52,6 +65,19 @@ class Job(NamedTuple):
     grace: float
     max_time: float | None
     disconnect_timeout: float | None  # None: it goes on without a controller
+    place: Place | None
+    fetch: list[str]
+    is_setup: bool
+
+    @property
+    def shown_command(self) -> str:
+        whole = shlex.join(masked(word, self.secret_env.values()) for word in self.command)
+        return printable(whole, 200)
+
+    def variables(self, job_id: str, work_path: str | None) -> dict[str, str]:
+        """Ours, which every job gets."""
+        ours = {MARKER: job_id} if self.is_setup else {MARKER: job_id, "GPULEASE_RUN": job_id, "GPULEASE_RESTARTS": "0"}
+        return {**ours, "GPULEASE_WORK": work_path} if work_path else ours
 
 
 class Launch(NamedTuple):
@@ -60,6 +86,8 @@ class Launch(NamedTuple):
     argv: list[str]
     env: dict[str, str]
     chdir: str
+    results: str | None  # the job's folder, as a path on the host
+    lending: Lending | None = None
 
 
 class Runtime(Protocol):
@@ -97,12 +125,25 @@ def parse(call: Call) -> Job:
         grace=options.duration(params, "grace"),
         max_time=options.limit(params, "max_time"),
         disconnect_timeout=patience if params["on_disconnect"] == "stop" else None,
+        place=place.parse(call),
+        fetch=work_folder.fetch_patterns(options.texts(params["fetch"], "fetch"), "fetch"),
+        is_setup=False,
     )
     if both := set(job.env) & set(job.secret_env):
         raise bad_argument("secret_env", f"{min(both)} is in env too.")
-    if job.chdir and not job.chdir.startswith("/"):
-        raise bad_argument("chdir", f"{job.chdir!r} is not an absolute path (~ and $ are not expanded).")
-    return job
+    if job.chdir and not job.place and not job.chdir.startswith(("/", "~")):
+        raise bad_argument(
+            "chdir", f"{job.chdir!r} is not an absolute path. Begin it with / or ~/ ($ is not expanded)."
+        )
+    return _setup_of(job, params["setup"]) if params["state"] == "set_up" else job
+
+
+def _setup_of(job: Job, setup: object) -> Job:
+    """The job's own command has been checked by now, so a slip in it costs no setup."""
+    # People chain steps with &&, so text goes to a shell.
+    is_script = isinstance(setup, str) and not re.fullmatch(r'\s*\[".*"\s*\]\s*', setup, re.DOTALL)  # a list as JSON
+    command = ["sh", "-c", options.text(setup, "setup")] if is_script else options.words(setup, "setup")
+    return job._replace(name=None, command=command, max_time=None, disconnect_timeout=None, fetch=[], is_setup=True)
 
 
 def _rendezvous(settings: dict[str, Any] | None) -> dict[str, str]:
@@ -113,7 +154,8 @@ def _rendezvous(settings: dict[str, Any] | None) -> dict[str, str]:
 
 def key(job: Job, runtime: Runtime) -> str:
     """The same for every run of the same job. It appears in results, so no secret's value goes into it."""
-    return _hash([job.command, job.chdir, job.env, sorted(job.secret_env), runtime.identity])
+    folder = [job.place.upload] if job.place else []  # without one, it is the key that release 0.1.0 gave
+    return _hash([job.command, job.chdir, job.env, sorted(job.secret_env), runtime.identity, *folder])
 
 
 def digest(job_id: str, job: Job, runtime: Runtime, device_ids: list[str]) -> str:

@@ -25,6 +25,10 @@ from .terms import Runtime
 _GATHER_LINES_FOR = 0.7
 _BEAT_EVERY = 0.5
 _CHECK_TIMEOUT = 10.0
+_MUST_STAY = (
+    "A service lasts only as long as its command, and a shell with nothing to read ends at once. "
+    "Run the server in the foreground; to keep a container idle, use `sleep infinity`."
+)
 
 
 class Ready(NamedTuple):
@@ -66,7 +70,7 @@ def follow(call: Call, job_id: str, wait: float | None) -> None:
             return True
         return cursor is not None and clock.now() - began >= _GATHER_LINES_FOR and bool(joblog.read(log, cursor)[0])
 
-    if not call.check_mode and call.params["state"] == "finished":
+    if not call.check_mode and call.params["state"] in ("finished", "set_up"):
         clock.wait_for(worth_returning, float("inf") if wait is None else wait)
     state = report(call, folder, job_id)
     if cursor is not None:
@@ -101,6 +105,8 @@ def await_ready(call: Call, job_id: str, runtime: Runtime, ready: Ready) -> None
     in_time = clock.wait_for(settled, ready.timeout, slowest=0.5)
     state = report(call, folder, job_id)
     if not state["running"] and (checked or state["exit_code"] != 0):
+        if state["exit_code"] == 0 and not state["stopped_by"]:
+            call.summary[-1] = f"Job {state['name']} exited before it was ready. {_MUST_STAY} Log: {state['log_path']}"
         _conclude(call, folder, state, failed=True)
     if not in_time:
         problem = f"Job {state['name']} runs, but was not ready within {show_duration(ready.timeout)}."
@@ -120,6 +126,8 @@ def _conclude(call: Call, folder: str, state: JobState, failed: bool) -> None:
         lease = load(folder)
         if lease and not lease.closing and not lease.record["release_when_done"]:
             _clean_up(call)
+    if failed and jobs.about(folder, state["job_id"]).get("is_setup"):
+        raise Failure("setup_failed", _with_log(f"The setup failed, so no job was started. {call.summary.pop()}", call))
     if failed:
         raise Failure("job_failed", _with_log(call.summary.pop(), call))
 
