@@ -4,10 +4,10 @@
   hosts: "{{ gpulease_hosts | default('all', true) }}"
   gather_facts: false
   tasks:
-    - name: Check the variables and the choice of hosts
-      ansible.builtin.import_tasks: tasks/check_call.yml
-      vars:
-        _gpulease_playbook: clear
+    - name: Check the call
+      gpulease.core.check_call:
+        playbook: clear
+      tags: always
 
     - name: End stale holders
       gpulease.core.gpu_vram_clear:
@@ -24,5 +24,5 @@
       register: clear_result
 
     - name: Summary
-      ansible.builtin.debug:
-        msg: "{{ clear_result.summary }}"
+      gpulease.core.show:
+        registered_as: clear_result

@@ -13,10 +13,10 @@
       lease: "{{ hold_name | default('train', true) }}"
       state_dir: "{{ hold_state_dir | default('') }}"
   tasks:
-    - name: Check the variables and the choice of hosts
-      ansible.builtin.import_tasks: tasks/check_call.yml
-      vars:
-        _gpulease_playbook: hold
+    - name: Check the call
+      gpulease.core.check_call:
+        playbook: hold
+      tags: always
 
     - name: Choose devices
       gpulease.core.gpu_lease:
@@ -53,5 +53,5 @@
           when: _hold_lease.token | default('') != '' and not _hold_lease.attached
 
     - name: Summary
-      ansible.builtin.debug:
-        msg: "{{ hold_result.summary }}"
+      gpulease.core.show:
+        registered_as: hold_result

@@ -5,10 +5,11 @@
   hosts: "{{ gpulease_hosts | default('all', true) }}"
   gather_facts: false
   tasks:
-    - name: Check the variables
-      ansible.builtin.import_tasks: tasks/check_call.yml
-      vars:
-        _gpulease_playbook: restore
+    - name: Check the call
+      gpulease.core.check_call:
+        playbook: restore
+        changes_hosts: false
+      tags: always
 
     - name: Release
       gpulease.core.gpu_lease:
@@ -20,5 +21,5 @@
       register: restore_result
 
     - name: Summary
-      ansible.builtin.debug:
-        msg: "{{ restore_result.summary }}"
+      gpulease.core.show:
+        registered_as: restore_result

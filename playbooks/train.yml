@@ -4,11 +4,12 @@
   hosts: "{{ gpulease_hosts | default('all', true) }}"
   gather_facts: false
   tasks:
-    - name: Check the variables and the choice of hosts
-      ansible.builtin.import_tasks: tasks/check_call.yml
-      vars:
-        _gpulease_playbook: train
+    - name: Check the call
+      gpulease.core.check_call:
+        playbook: train
+      tags: always
 
     - name: Train
       ansible.builtin.import_role:
         name: gpulease.core.train
+        rolespec_validate: false  # the first task has done that

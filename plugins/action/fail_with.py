@@ -3,16 +3,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ansible.plugins.action import ActionBase
+from ..plugin_utils._live import LocalAction, Result
 
 
-class ActionModule(ActionBase):  # type: ignore[misc]
-    _requires_connection = False
-
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        super().run(tmp, task_vars)
+class ActionModule(LocalAction):
+    def perform(self, args: Result) -> Result:
         text = {"type": "str", "required": True}
         _validation, args = self.validate_argument_spec(
             {"reason": text, "msg": text, "details": {"type": "dict", "default": {}}}

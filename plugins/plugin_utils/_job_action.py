@@ -21,6 +21,8 @@ _FIRST_WAIT = 1.0
 class JobAction(LiveAction):
     def perform(self, args: Result) -> Result:
         state = args.get("state", "finished")
+        if state in ("started", "finished", "set_up") and self.may_wait:
+            self._note_the_start(args, state)
         if state not in ("finished", "set_up") or not self.may_wait:
             result = self.call_module(args)
             result.pop("follower", None)
@@ -30,7 +32,16 @@ class JobAction(LiveAction):
             result = self._finish(args, None)
         if state in ("started", "finished") and not self._task.async_val:
             result["outcome"] = outcome_of(result)
+        if not result.get("job_id") and self.standing.read().get("stage") == "starting":
+            self.standing.update(stage=self._stage_before)
         return result
+
+    def _note_the_start(self, args: Result, state: str) -> None:
+        self.standing.update(name=args.get("lease"), is_setup=state == "set_up")
+        self._stage_before = self.standing.read().get("stage")
+        if not args.get("job_id"):
+            stops_after = args.get("disconnect_timeout") or "60s" if args.get("on_disconnect") == "stop" else False
+            self.standing.update(stage="setup" if state == "set_up" else "starting", stops_after=stops_after)
 
     def _finish_together(self, args: Result) -> Result:
         alarm = Alarm(self.task_id)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""The base of actions that call their host again and again, to show progress. Private to this collection."""
+"""The base of the modules' actions, which show progress and failures as lines. Private to this collection."""
 
 from __future__ import annotations
 
@@ -9,15 +9,18 @@ import shlex
 from typing import Any
 
 from ansible.plugins.action import ActionBase
-from ansible.utils.display import Display
 
 from ..module_utils._system.errors import Failure
 from ..module_utils._system.quantities import parse_duration
-from ..module_utils._system.text import printable
+from . import _controller, _failures, _screen
+from ._notes import Standing
 
 Result = dict[str, Any]
 # One call to the host lasts this long at most, so that a call whose controller has died does not linger.
 ROUND = 10.0
+
+# Ansible imports an action in its own process before it forks a worker, also for a playbook that is not ours.
+_controller.attend()
 
 
 class LiveAction(ActionBase):  # type: ignore[misc]
@@ -28,22 +31,19 @@ class LiveAction(ActionBase):  # type: ignore[misc]
         super().run(tmp, task_vars)
         self.variables = task_vars or {}
         self.host = str(self.variables["inventory_hostname"])
+        self.standing = Standing(self.host)
         try:
-            return self.perform(dict(self._task.args))
+            result = self.perform(dict(self._task.args))
         except Failure as failure:
-            return {
-                "failed": True,
-                "changed": False,
-                "reason": failure.reason,
-                "msg": failure.msg,
-                "summary": failure.msg,
-            }
+            result = {"failed": True, "changed": False, "reason": failure.reason, "msg": failure.msg}
+            result.update(failure.details, summary=failure.msg)
         finally:
-            if not self._task.async_val:
+            if self._requires_connection and not self._task.async_val:
                 self._remove_tmp_path(self._connection._shell.tmpdir)
+        return _failures.present(self._task, self.variables, result) if result.get("failed") else result
 
     def perform(self, args: Result) -> Result:
-        raise NotImplementedError
+        return self.call_module(args)
 
     @property
     def may_wait(self) -> bool:
@@ -60,6 +60,8 @@ class LiveAction(ActionBase):  # type: ignore[misc]
         in_background = bool(self._task.async_val)
         result = self._execute_module(self.module, dict(args), task_vars=self.variables, wrap_async=in_background)
         self.say(result.pop("notices", []))
+        if not self._task.no_log:
+            self.standing.take(result)
         return dict(result)
 
     def run_program(self, argv: list[str]) -> str:
@@ -81,14 +83,26 @@ class LiveAction(ActionBase):  # type: ignore[misc]
         self._connection._shell.tmpdir = None  # it may be gone, after a reboot
 
     def say(self, lines: list[str]) -> None:
-        """Under ansible-runner these lines have no host attached, hence the prefix."""
-        if lines and not self._task.no_log:
-            Display().display("\n".join(f"[{self.host}] {printable(line)}" for line in lines))
+        """A remark of our own."""
+        if not self._task.no_log:
+            _screen.say(self.host, lines)
+
+    def answer(self, lines: list[str]) -> None:
+        """What was asked for, such as a job's lines."""
+        if not self._task.no_log:
+            _screen.answer(self.host, lines)
 
     def forks(self) -> int:
         """How many hosts can run this task at once."""
         forks = int(self.variables.get("ansible_forks", 5))
         return min(forks, int(self._task.throttle or forks))
+
+
+class LocalAction(LiveAction):
+    """One that never calls the host."""
+
+    _requires_connection = False
+    _supports_async = False
 
 
 def seconds(args: Result, option: str, default: float) -> float:

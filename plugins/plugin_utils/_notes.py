@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -48,3 +49,39 @@ class Alarm:
 
     def hosts(self) -> list[str]:
         return sorted(unquote(path.name.removeprefix("host-")) for path in self._folder.glob("host-*"))
+
+
+class Standing:
+    """What this run has seen of one host so far. The result file and the words after Ctrl-C come from it."""
+
+    def __init__(self, host: str) -> None:
+        self.host = host
+        self._path = _path("standing") / f"host-{quote(host, safe='')}"
+
+    @classmethod
+    def of_all(cls) -> list[Standing]:
+        return [cls(unquote(path.name.removeprefix("host-"))) for path in sorted(_path("standing").glob("host-*"))]
+
+    def read(self) -> dict[str, Any]:
+        return dict(json.loads(self._path.read_text())) if self._path.exists() else {}
+
+    def begin(self, **facts: Any) -> None:
+        self._path.parent.mkdir(exist_ok=True)
+        draft = self._path.with_name(f"new-{self._path.name}")  # Ctrl-C can end a worker at any point
+        draft.write_text(json.dumps(facts, default=str))
+        draft.replace(self._path)
+
+    def update(self, **facts: Any) -> None:
+        self.begin(**{**self.read(), **facts})
+
+    def take(self, result: Mapping[str, Any]) -> None:
+        """From any module's result. A setup's exit code is not the run's."""
+        facts = {"receipt": result["receipt"]} if result.get("receipt") else {}
+        if result.get("job_id") and "running" in result:
+            if result.get("is_setup", self.read().get("is_setup")):
+                facts.update(stage="setup" if result["running"] else "early", is_setup=True)
+            else:
+                facts.update({key: result.get(key) for key in ("running", "exit_code", "stopped_by")})
+                facts.update(stage="job" if result["running"] else "ended", run=result["job_id"])
+        if facts:
+            self.update(**facts)

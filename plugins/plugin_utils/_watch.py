@@ -38,6 +38,8 @@ class Link(Protocol):
 
     def say(self, lines: list[str]) -> None: ...
 
+    def answer(self, lines: list[str]) -> None: ...
+
 
 class Watch:
     def __init__(self, link: Link, args: Result, patience: float) -> None:
@@ -53,7 +55,9 @@ class Watch:
 
     def take(self, result: Result) -> Result:
         """Show the lines in a module's result, and keep its follower. Returns the rest."""
-        self._link.say(result.pop("log_lines", []))
+        if "log_lines" in result:
+            self._link.answer(result.pop("log_lines"))
+            Note("shown", self._link.host, str(result.get("log_path"))).write(True)
         self._cursor = result.get("log_cursor", self._cursor)
         self._follower.write(result.pop("follower", None))
         return result
@@ -98,7 +102,7 @@ class Watch:
             self._follower_failures += 1
             return False
         self._follower_failures = 0
-        self._link.say(answer["log_lines"])
+        self._link.answer(answer["log_lines"])
         self._cursor = answer["log_cursor"]
         return bool(answer["running"])
 

@@ -15,7 +15,9 @@ from lab import REPO, specs
 PAGES = sorted([*REPO.glob("*.md"), *REPO.glob("docs/**/*.md"), *REPO.glob("roles/*/*.md")])
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 PLUGINS = sorted(
-    path for kind in ("modules", "filter", "lookup", "inventory") for path in REPO.glob(f"plugins/{kind}/*.py")
+    path
+    for kind in ("modules", "filter", "lookup", "inventory", "callback")
+    for path in REPO.glob(f"plugins/{kind}/*.py")
 )
 PLAYBOOKS = sorted([REPO / "train.yml", *REPO.glob("playbooks/**/*.yml"), *REPO.glob("examples/**/*.yml")])
 PLAYBOOK_SPECS = REPO / "playbooks/meta/argument_specs.yml"
@@ -65,7 +67,8 @@ def mappings(value):
 
 
 def test_every_playbook_and_task_list_passes_the_syntax_check(documents, play, tmp_path):
-    shutil.copytree(REPO / "playbooks/tasks", tmp_path / "tasks")
+    if (REPO / "playbooks/tasks").exists():
+        shutil.copytree(REPO / "playbooks/tasks", tmp_path / "tasks")
     files = []
     for where, document in documents:
         if isinstance(document, list):
@@ -113,6 +116,8 @@ def test_a_playbooks_spec_has_the_variables_that_it_reads_and_their_defaults(pat
     plays = yaml.safe_load(path.read_text())
     text = json.dumps(plays)  # without the comments
     read = set(re.findall(rf"(?<![\w.])(?:{path.stem}|gpulease)_[a-z_]+", text))
+    if f'"playbook": "{path.stem}"' in text:  # for check_call
+        read.add("gpulease_result_file")
     registered = {task["register"] for task in mappings(plays) if "register" in task}
     of_role = set(specs.role_options(path.stem)) if path.stem in specs.ROLES else set()
     assert read - registered - of_role == set(options)

@@ -41,8 +41,9 @@
       when: borrow_clear | bool and not borrow_job_id
 
     - name: What was cleared
-      ansible.builtin.debug:
-        msg: "{{ _borrow_clear.summary }}"
+      gpulease.core.show:
+        registered_as: _borrow_clear
+        answer: false
       when: _borrow_clear is changed or _borrow_clear.spared_bytes | default(0) > 0
 
     - name: Pause LLM servers
@@ -96,8 +97,9 @@
           when: borrow_result.receipt | default(none) is mapping
 
         - name: Summary
-          ansible.builtin.debug:
+          gpulease.core.show:
             msg: "{{ _borrow_outcome.summary }}"
+            answer: false
           # --diff has shown the plan already.
           when: _borrow_outcome.summary is defined and not (ansible_check_mode and _borrow_outcome.diff is defined)
           vars:

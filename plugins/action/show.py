@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Show a summary as lines, under any callback."""
+
+from __future__ import annotations
+
+from ..plugin_utils import _screen
+from ..plugin_utils._live import LocalAction, Result
+
+OPTIONS = {
+    "registered_as": {"type": "str"},
+    "msg": {"type": "str"},
+    "answer": {"type": "bool", "default": True},
+    "status": {"type": "bool", "default": False},
+    "of_play": {"type": "bool", "default": False},
+}
+_ANSIBLES_OWN = ("ansible_facts", "changed", "deprecations", "failed", "invocation", "warnings")
+
+
+class ActionModule(LocalAction):
+    def perform(self, args: Result) -> Result:
+        _validation, args = self.validate_argument_spec(OPTIONS, required_one_of=[("registered_as", "msg")])
+        result = dict(self.variables[args["registered_as"]]) if args["registered_as"] else {}
+        if args["status"]:
+            self.standing.update(status={key: value for key, value in result.items() if key not in _ANSIBLES_OWN})
+        msg = result["summary"] if args["msg"] is None else args["msg"]
+        if _screen.setting.brief:  # which knows what has been said
+            return {"changed": False, "msg": msg, "answer": args["answer"], "of_play": args["of_play"]}
+        if not _screen.hides_line_breaks():
+            return {"msg": msg, "_ansible_verbose_always": True}
+        if not self._task.no_log:
+            _screen.say("" if args["of_play"] else self.host, msg.splitlines())
+        return {"changed": False, "msg": msg}
