@@ -8,6 +8,7 @@ action_groups:
     - gpu_info
     - gpu_lease
     - gpu_monitor
+    - gpu_pause
     - gpu_process
     - gpu_run_info
     - gpu_upload

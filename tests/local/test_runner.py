@@ -45,7 +45,7 @@ def test_a_survey_question_fits_the_roles_variable(question):
         assert all(f"V({choice})" in option["description"] for choice in question["choices"])
     else:
         assert option["type"] in ("str", "raw")
-        assert question["default"] == (option.get("default") or question["default"])
+        assert question["default"] in ("", option.get("default", question["default"]))
 
 
 def test_awx_lists_the_playbooks():
