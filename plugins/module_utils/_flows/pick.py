@@ -6,6 +6,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from .._probe import apu, attachments
@@ -90,7 +91,14 @@ def choose(
     if choices:
         return sorted(min(choices, key=lambda group: ranks[group[-1].id]), key=lambda device: device.index or 0)
     obstacles = listed(_obstacle(seen, device, claimed) for device in fitting if device.id not in ranks)
-    raise Failure("busy", f"Wanted {request}, and found {len({device.pool for device in ranked})}: {obstacles}.")
+    message = f"Wanted {request}, and found {len({device.pool for device in ranked})}: {obstacles}."
+    if not request.pause:
+        with suppress(Failure):
+            choose(request._replace(pause=True), seen, claimed, can_pause, ours)
+            need = f" pause_need={str(request.free).replace(' ', '')}" if request.free else ""
+            how = f"pause_pick={request.count}{need}, and this lease's name as pause_name (hold's is train by default)"
+            message += f" Pausing LLM servers would make room: first run the pause playbook with {how}."
+    raise Failure("busy", message)
 
 
 def _large_enough(device: Device, request: PickRequest) -> bool:

@@ -25,7 +25,7 @@ from ..._system.quantities import GIB, show_duration, show_size
 from ..._system.text import printable
 from .. import sharing
 from ..call import Call
-from . import plan
+from . import pausing, plan
 from .plan import Request
 from .workers import Runtime
 
@@ -68,6 +68,7 @@ class HoldChange:
         attachments.require_unclaimed([change.device for change in changes], ours)
         if self.call.check_mode:
             self._predict(devices, changes)
+            self._mention_servers()
             return
         lease = self.account.acquire(device_ids)
         before = copy.deepcopy(self.step)
@@ -91,6 +92,7 @@ class HoldChange:
             raise self._refusal(short.device, short.limits)
         self.call.changed |= bool(changes)
         _report(self.call, lease, step, devices)
+        self._mention_servers()
 
     def _plan(self, device: Device) -> _Change | None:
         """None if the device has what is wanted already."""
@@ -210,7 +212,32 @@ class HoldChange:
     def _refusal(self, device: Device, limits: HoldLimits) -> Failure:
         seen = snapshot([device.id])
         others = hold.others_on(seen, seen.devices[0], self.step)
-        return plan.refusal(self.request, limits, seen.devices[0], self.had.get(device.id, 0), others)
+        device, had, system = seen.devices[0], self.had.get(device.id, 0), cpu.memory()
+        names, size = pausing.servers_on(seen, device)
+        freed = device._replace(free_bytes=(device.free_bytes or 0) + size)
+        system = system._replace(gpu_pool=system.gpu_pool + size)
+        if size and plan.enough(limits, plan.most(limits, freed, system, had)):
+            need = limits["size"] and limits["size"] + limits["reserve"]
+            others += f" Pausing {names} would free {show_size(size)}, which is enough. {self._how_to_pause(need)}"
+        elif size:
+            others += f" Pausing {names} would free {show_size(size)}, which is not enough."
+        return plan.refusal(self.request, limits, device, had, others)
+
+    def _how_to_pause(self, need: int | None) -> str:
+        lease = self.account.open_lease
+        if lease and (self.job or lease.record["job_key"]):
+            return "Give the run a need as large as the hold, and let it pause (train_need, train_pause)."
+        return pausing.how(self.account.ref.name, self.seen.devices, need, self.ttl, self.call.params["state_dir"])
+
+    def _mention_servers(self) -> None:
+        """A hold of all that is free succeeds beside a server, with less than its user may expect."""
+        lease = self.account.open_lease
+        if self.request.keep_free and not (self.job or (lease and lease.record["job_key"])):
+            kept = [(one, *pausing.servers_on(self.seen, one)) for one in self.seen.devices]
+            line = "Pausing {} would free {} more on {}."
+            if lines := [line.format(names, show_size(size), one.label) for one, names, size in kept if size]:
+                again = "To hold that too, let this hold go first (hold_state=released)."
+                self.call.summary += [*lines, f"{again} {self._how_to_pause(None)}"]
 
     def _predict(self, devices: list[Device], changes: list[_Change]) -> None:
         changed = {device.id: 0 if device.id in self.lent else expected or 0 for device, _limits, expected in changes}

@@ -88,7 +88,9 @@ def refusal(request: Request, wanted: HoldLimits, device: Device, held: int, oth
     state = f"{show_size(device.free_bytes)} of {show_size(device.total_bytes)} is free"
     state += f" beside the {show_size(held)} held already" if held else ""
     state += f", and the system keeps {show_size(wanted['reserve'])}" if wanted["reserve"] else ""
-    message = f"Cannot hold {request} on {device.label}: {state}. {others} Ask for less, or choose another device."
+    message = (
+        f"Cannot hold {request} on {device.label}: {state}. {others} You can ask for less, or choose another device."
+    )
     return Failure(
         "not_enough_memory", message + apu.limit_advice(device), device=device.id, free_bytes=device.free_bytes
     )
