@@ -28,6 +28,7 @@ FLOWS = {
         "monitor": "monitor",
         "usage": "usage",
         "pause": "pause.flow",
+        "by_hand": "pause.by_hand",
         "hold": "hold.flow",
         "clear": "clear.flow",
         "process": "job.process",

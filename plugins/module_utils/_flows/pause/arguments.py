@@ -54,6 +54,7 @@ class Settings(NamedTuple):
     drain_timeout: float
     grace: float
     health_timeout: float
+    by_hand: bool = False  # what this account has started since the lease began is the lease's own work
 
     @property
     def restricted(self) -> bool:

@@ -9,7 +9,8 @@ from functools import partial
 from ..._lease.account import Account
 from ..._probe.model import Snapshot
 from ..._probe.snapshot import snapshot
-from ..._record.lease import same_step
+from ..._record import views
+from ..._record.lease import Lease, same_step
 from ..._record.step_types import PauseStep
 from ..._system.text import listed
 from .. import leasing, options
@@ -41,7 +42,17 @@ def run(call: Call) -> None:
         if call.params["state"] == "restored":
             restore.run(call, account, settings)
         else:
-            _Pausing(call, Situation(account, settings, _look(call, account, settings), call.warnings)).run()
+            pause(call, account, settings)
+
+
+def pause(call: Call, account: Account, settings: Settings) -> None:
+    _Pausing(call, Situation(account, settings, _look(call, account, settings), call.warnings)).run()
+
+
+def report_earlier(call: Call, lease: Lease) -> None:
+    """For a call that pauses nothing more."""
+    call.result["paused"] = [report.entry(step, lease.devices, already=True) for step in lease.pauses]
+    call.summary += [views.pause_line(lease, step, "still paused") for step in lease.pauses]
 
 
 def _look(call: Call, account: Account, settings: Settings) -> Snapshot:

@@ -3,13 +3,16 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from contextlib import suppress
 
 from ..._probe.model import Device, Holder, Snapshot
 from ..._record import holds
 from ..._record.lease import Lease
 from ..._record.marker import marker_of
-from ..._system import engines
+from ..._servers.recognise import top_of
+from ..._system import engines, processes
 from ..._system.errors import Failure
 from ..._system.quantities import Size
 from .measure import folded, obtainable, one_per_pool
@@ -18,11 +21,12 @@ from .measure import folded, obtainable, one_per_pool
 class Need:
     """What our lease's jobs and hold have counts as room, so asking again while they run changes nothing."""
 
-    def __init__(self, size: Size | None, seen: Snapshot, lease: Lease | None) -> None:
+    def __init__(self, size: Size | None, seen: Snapshot, lease: Lease | None, by_hand: Sequence[Holder] = ()) -> None:
         devices = one_per_pool(seen.devices)
         self.by_device = {device.id: _bytes_on(device, size) for device in devices} if size else {}
         self._lease, self._seen = lease, seen
         jobs, hold = _work_of(lease, seen) if lease and lease.work else ([], [])
+        jobs += by_hand
         self.own_pids = {holder.pid for holder in (*jobs, *hold)}
         self._in_jobs = {device.id: seen.held(jobs, device) for device in devices} if size else {}
         self._hold_is_hidden = [device.id for device in devices if _may_hold(hold, device, seen)]
@@ -97,6 +101,21 @@ def _work_of(lease: Lease, seen: Snapshot) -> tuple[list[Holder], list[Holder]]:
         elif lease.hold and mark == lease.hold["id"]:
             hold.append(holder)
     return jobs, hold
+
+
+def newcomers(lease: Lease, seen: Snapshot) -> tuple[list[Holder], list[Holder]]:
+    """Of the holders that are newer than the lease: this account's work by hand, and what lasting servers started."""
+    since = lease.record["acquired"] * os.sysconf("SC_CLK_TCK")
+    by_hand, served = [], []
+    for holder in seen.holders:
+        if holder.identity and holder.identity.start_ticks >= since and marker_of(holder.pid) is None:
+            top = top_of(holder.pid)
+            server = processes.identify(top[0]) if top else None
+            if server and (server.start_ticks < since or holder.owner.service):
+                served.append(holder)
+            elif os.geteuid() in (holder.uid, holder.owner.uid):
+                by_hand.append(holder)
+    return by_hand, served
 
 
 def _may_hold(holders: list[Holder], device: Device, seen: Snapshot) -> bool:

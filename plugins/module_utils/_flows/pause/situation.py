@@ -8,11 +8,12 @@ from functools import partial
 from ..._lease.account import Account
 from ..._probe.model import Snapshot
 from ..._probe.snapshot import snapshot
+from ..._servers.recognise import top_of
 from .. import sharing
 from . import contexts, measure, shared, survey, trial
-from .arguments import Settings
+from .arguments import Entry, Settings
 from .examine import examine
-from .need import Need
+from .need import Need, newcomers
 from .plan import Done, Facts, Plan, is_stopped, plan
 from .target import Target
 
@@ -26,7 +27,11 @@ class Situation:
         if not lease or lease.record["exclusive"]:
             account.require_unclaimed(self.ids)
         sharing.admit(account, self.devices, settings.need)
-        self.need = Need(settings.need, seen, lease)
+        by_hand = newcomers(lease, seen)[0] if lease and settings.by_hand else []
+        if servers := {top[0] for holder in by_hand if (top := top_of(holder.pid))}:
+            protect = [*settings.protect, *(Entry("pid", str(pid)) for pid in servers)]
+            settings = self.settings = settings._replace(protect=protect)
+        self.need = Need(settings.need, seen, lease, by_hand)
         self.hidden = self.need.hidden(seen)
         self.earlier = lease.pauses if lease else []
         self.others_have: set[str] = set()  # the keys of those that another account has paused
