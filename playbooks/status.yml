@@ -1,9 +1,15 @@
 ---
 # Its variables are in meta/argument_specs.yml.
-- name: Show devices, leases and the last job
+- name: Show devices, leases and recent runs
   hosts: "{{ gpulease_hosts | default('all', true) }}"
   gather_facts: false
   tasks:
+    - name: Check the call
+      gpulease.core.check_call:
+        playbook: status
+        changes_hosts: false
+      tags: always
+
     - name: Look at the host
       gpulease.core.gpu_info:
         devices: "{{ status_devices | default(omit) }}"
@@ -11,5 +17,6 @@
       register: status_result
 
     - name: Status
-      ansible.builtin.debug:
-        msg: "{{ status_result.summary }}"
+      gpulease.core.show:
+        registered_as: status_result
+        status: true

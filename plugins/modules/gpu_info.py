@@ -1,18 +1,18 @@
 #!/usr/bin/python
 # SPDX-License-Identifier: GPL-3.0-or-later
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Report devices, holders, leases and receipts."""
+"""Report devices, holders, leases, runs and receipts."""
 
 from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: gpu_info
-short_description: Report accelerators, who holds their memory, leases and receipts
+short_description: Report accelerators, who holds their memory, leases and recent runs
 version_added: 0.1.0
 description:
   - Reads NVIDIA, AMD, Ascend and Intel devices, and traces each holder to its unit, container or process.
   - What is unknown is null, never zero. A broken driver fails with C(probe_failed); a host with no accelerator is fine.
-  - Everyone sees every account's claims. Root also sees other users' leases and receipts.
+  - Everyone sees every account's claims. Root also sees other users' leases, runs and receipts.
 author: gpulease contributors (@gpulease)
 extends_documentation_fragment:
   - gpulease.core._common
@@ -159,6 +159,10 @@ leases:
     state: {description: V(open); V(closing) once its release has begun; or V(unreadable)., type: str, sample: open}
     exclusive: {description: Whether other leases are kept off its devices., type: bool, sample: true}
     expires_at: {description: "When its C(ttl) ends, in UTC, or null.", type: str, sample: "2027-01-04T17:00:00Z"}
+    ends_by:
+      description: The latest that it ends, by its C(ttl), its job's C(max_time) or its hold; in UTC, or null.
+      type: str
+      version_added: 0.2.0
     keeper_running: {description: Whether the process that would release it is running., type: bool, sample: true}
     steps:
       description: What its release must undo, the oldest first.
@@ -195,6 +199,8 @@ leases:
       contains:
         job_id: {description: The id of this run., type: str, sample: a4c8570f0734}
         name: {description: The job's name., type: str, sample: train}
+        command: {description: "Its command, for people. Release 0.1.0 kept none.", type: str, sample: python train.py}
+        started_at: {description: "When it started, in UTC.", type: str, sample: "2027-01-04T09:00:00Z"}
         running: {description: Whether it still runs., type: bool, sample: false}
         exit_code:
           description: 128 plus the number for a signal. Null while it runs, or if it was lost.
@@ -235,6 +241,38 @@ leases:
           sample: "2027-01-04T11:00:00Z"
     reason: {description: Always V(bad_record)., returned: if unreadable, type: str, sample: bad_record}
     error: {description: Why the record cannot be read., returned: if unreadable, type: str}
+runs:
+  description:
+    - The last ten runs of each account that can be seen, and all that still run; the newest first.
+    - A setup is listed while it runs, or if it failed and nothing of its name has run since.
+  returned: always
+  type: list
+  elements: dict
+  version_added: 0.2.0
+  contains:
+    job_id: {description: The run's id., type: str, sample: a4c8570f0734}
+    name: {description: The name that it ran under., type: str, sample: train}
+    lease: {description: The name of its lease. A setup has one of its own., type: str, sample: train}
+    owner: {description: The account that ran it., type: str, sample: alice}
+    is_setup: {description: Whether it is the setup of a run., type: bool, sample: false}
+    command: {description: "Its command, for people. Release 0.1.0 kept none.", type: str, sample: python train.py}
+    started_at: {description: "When it started, in UTC.", type: str, sample: "2027-01-04T09:00:00Z"}
+    duration_seconds: {description: "How long it ran, or has run so far.", type: float, sample: 5412.3}
+    outcome: {description: "V(succeeded), V(running) or V(failed).", type: str, sample: succeeded}
+    running: {description: Whether it still runs., type: bool, sample: false}
+    exit_code: {description: As for a lease's job., type: int, sample: 0}
+    stopped_by: {description: As for a lease's job., type: str, sample: max_time}
+    log_path: {description: Its log on the host., type: str}
+work_folders:
+  description: The folders that last from one run of a name to the next.
+  returned: always
+  type: list
+  elements: dict
+  version_added: 0.2.0
+  contains:
+    name: {description: The name of its runs., type: str, sample: train}
+    owner: {description: The account., type: str, sample: alice}
+    path: {description: Where it is on the host., type: str}
 receipts:
   description:
     - Of the last ten leases that have ended, the newest first. Each is a RV(gpulease.core.gpu_lease#module:receipt).
@@ -253,10 +291,9 @@ gaps:
   elements: str
   sample: [This account cannot look into other users' processes. Run as root to see them all.]
 summary:
-  description: A few lines for a person.
+  description: Tables for a person, of devices, holders, leases and runs.
   returned: always
   type: str
-  sample: "Device 0 (NVIDIA H100 80GB HBM3): 79.2 GiB free of 79.6 GiB"
 reason:
   description: A stable name for the failure. C(docs/reasons.md) lists them.
   returned: failure

@@ -29,6 +29,7 @@ options:
     description:
       - V(acquired) on a name that is held joins that lease. The token is then a guest's, with which a release
         never stops a running job.
+      - V(released) by name also ends the setup of that name, if one is running.
       - V(acquired) with O(token) changes the options that are given, and keeps the others.
     type: str
     default: acquired
@@ -174,6 +175,7 @@ receipt:
     owner: {description: The account that acquired it., type: str, sample: alice}
     devices: {description: The ids of its devices., type: list, elements: str, sample: ["0000:c5:00.0"]}
     acquired_at: {description: "When it began, in UTC.", type: str, sample: "2027-01-04T09:00:00Z"}
+    indexes: {description: "By id, the index that each device had then.", type: dict, version_added: 0.2.0}
     released_at: {description: "When it ended, in UTC.", type: str, sample: "2027-01-04T10:30:34Z"}
     released_because: {description: "Why, in a few words for a person.", type: str, sample: its work ended}
     jobs:
@@ -183,6 +185,8 @@ receipt:
       contains:
         job_id: {description: The id of this run., type: str, sample: a4c8570f0734}
         name: {description: The job's name., type: str, sample: train}
+        command: {description: "Its command, for people. Release 0.1.0 kept none.", type: str, sample: python train.py}
+        started_at: {description: "When it started, in UTC.", type: str, sample: "2027-01-04T09:00:00Z"}
         running: {description: Whether it still runs., type: bool, sample: false}
         exit_code:
           description: 128 plus the number for a signal. Null while it runs, or if it was lost.
@@ -310,7 +314,7 @@ summary:
   description: A few lines for a person.
   returned: always
   type: str
-  sample: Lease train on 0000:c5:00.0.
+  sample: Lease train on device 0.
 reason:
   description: A stable name for the failure. C(docs/reasons.md) lists them.
   returned: failure

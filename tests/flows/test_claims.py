@@ -51,8 +51,8 @@ def test_status_shows_who_has_claimed_what_and_until_when(host):
     (claim,) = seen["claims"]
     assert (claim["device"], claim["name"], claim["need_bytes"]) == (ids(host)[0], "alice", 60 * GIB)
     assert 29 * GIB < claim["owed_bytes"] <= 30 * GIB and claim["expires_at"][:13] >= until[:13]
-    assert f"Claimed by the lease 'alice' of {claim['owner']} (until 2" in seen["summary"]
-    assert "which needs 60 GiB and owes paused servers" in seen["summary"]
+    assert f"alice {claim['owner']} 0 claimed {until[:11]}" in " ".join(seen["summary"].split())
+    assert "On device 0, it needs 60 GiB and owes paused servers" in seen["summary"]
     host.start_job(max_time="10m", release_on_exit=True, **alice)
     assert host.call("info")["claims"][0]["expires_at"] < until
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from .._lease import audit, policy, restorers
 from .._lease.account import Account
-from .._record import daemons, jobs, views, work
+from .._record import daemons, jobs, views, work, work_folder
 from .._record.lease import Lease
 from .._record.record_types import Receipt
 from .._record.step_types import HoldStep, JobStep
@@ -42,7 +42,11 @@ def run(call: Call) -> None:
 
 
 def _meant(call: Call, account: Account) -> list[Lease]:
-    return [lease for lease in account.leases if call.params["all"] or lease is account.lease]
+    """A name also means its setup. That comes first, so that the result's `receipt` is the run's."""
+    if call.params["all"]:
+        return account.leases
+    setup = None if account.ref.token else work_folder.setup_lease(account.ref.name)
+    return [*(lease for lease in account.others if lease.name == setup), *filter(None, [account.lease])]
 
 
 def _require_known(forget: list[str], leases: list[Lease]) -> None:
@@ -80,7 +84,7 @@ def _release(call: Call, account: Account, leases: list[Lease], forget: list[str
     # All are marked before the lock is first let go. Then no keeper starts what is to be forgotten, and each keeper
     # can restore its own lease while we wait for another's slow server.
     for lease in leases:
-        why = policy.reason_to_release(lease) or "it was released"
+        why = policy.reason_to_release(lease) or _why_now(lease)
         _forget(lease, forget)
         lease.begin_closing(why)
     for lease in leases[1:]:
@@ -95,6 +99,10 @@ def _release(call: Call, account: Account, leases: list[Lease], forget: list[str
             lines = [failure.msg, *([views.job_line(job)] if job else [])]
             failures.append(Failure(failure.reason, "\n".join(lines), **failure.details))
     return failures
+
+
+def _why_now(lease: Lease) -> str:
+    return "it was released, which stopped its job" if work.running_job(lease) else "it was released"
 
 
 def _forget(lease: Lease, labels: list[str]) -> None:

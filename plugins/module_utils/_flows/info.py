@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""gpu_info: devices, holders, leases and receipts. It only reads."""
+"""gpu_info: devices, holders, leases, runs and receipts. It only reads."""
 
 from __future__ import annotations
 
@@ -7,54 +7,52 @@ import os
 from typing import Any
 
 from .._probe import devices
-from .._probe.model import Device, Holder, Snapshot
+from .._probe.model import Holder, Snapshot
 from .._probe.snapshot import snapshot
-from .._record import holds, joblog, jobs, neighbours, views
+from .._record import claim, holds, joblog, jobs, neighbours, run_views, runs, views, work_folder
 from .._record.lease import Lease
 from .._record.marker import marker_of
 from .._record.neighbours import Neighbour
+from .._record.record_types import Receipt
 from .._record.store import Store, name_and_id, visible_stores
 from .._record.tokens import LeaseRef
 from .._system import clock, processes
 from .._system.errors import Failure, explain
-from .._system.quantities import show_size
-from .._system.text import listed, printable
-from . import options
+from .._system.text import printable
+from . import options, status
 from .call import Call, Options
-from .stakes import stakes
 
 OPTIONS: Options = {}
 _MOST_RECEIPTS = 10
+_MOST_RUNS = 10
 # By the id of each job and hold, what its processes show of their lease.
 LeasesByMarker = dict[str, dict[str, Any]]
 
 
 def run(call: Call) -> None:
-    call.result.update(devices=[], holders=[], leases=[], claims=[], receipts=[], complete=False, gaps=[])
-    lines: list[str] = []
-    by_marker: LeasesByMarker = {}
+    call.result.update(devices=[], holders=[], leases=[], claims=[], runs=[], receipts=[], work_folders=[])
+    call.result.update(complete=False, gaps=[])
     stores = visible_stores(call.params["state_dir"])
-    for store in stores:
-        lines += _read_leases(call, store, by_marker)
-        lines += _read_receipts(call, store)
-    claims = neighbours.read(neighbours.names(), call.warnings)
-    call.result["claims"] = [view for other in claims for view in _claim_views(other)]
+    seen, broken = Snapshot([], [], []), None
     try:
         seen = snapshot(options.devices(call.params, _lease_of_token(call, stores), "all"))
-    except Failure as failure:
+    except Failure as failure:  # a broken driver must not hide what is paused
         if failure.reason != "no_device" or call.params["devices"] is not None:
-            call.summary += lines  # a broken driver must not hide what is paused
-            raise
-        seen = Snapshot([], [], [])
-    call.result.update(devices=[device.view() for device in seen.devices], complete=seen.complete, gaps=seen.gaps)
-    call.warnings += devices.warnings()
-    call.result["holders"] = [_holder_view(holder, seen, by_marker) for holder in seen.holders]
-    for device in seen.devices:
-        call.summary.append(_device_line(device, seen))
-        call.summary += [f"  Claimed by {stake}." for stake in stakes(claims, device)]
-    call.summary += [] if seen.devices else ["No accelerator."]
-    call.summary += [f"Not seen: {gap}" for gap in seen.gaps]
-    call.summary += lines
+            broken = failure
+    indexes, by_marker = devices.indexes(), LeasesByMarker()
+    leases = _read_leases(call, stores, indexes, by_marker)
+    parts = [leases, _read_runs(call, stores), *(_read_receipts(call, store, indexes) for store in stores)]
+    parts.append(_read_work_folders(call, stores))
+    if not broken:
+        call.result.update(devices=[device.view() for device in seen.devices], complete=seen.complete, gaps=seen.gaps)
+        call.warnings += devices.warnings()
+        call.result["holders"] = [_holder_view(holder, seen, by_marker) for holder in seen.holders]
+        parts[:0] = [status.device_lines(seen), status.holder_lines(seen, call.result["holders"], indexes)]
+    for part in filter(None, parts):
+        call.summary += ["", *part] if call.summary else part
+    if broken:
+        call.summary.append("")
+        raise broken
 
 
 def _lease_of_token(call: Call, stores: list[Store]) -> Lease | None:
@@ -80,88 +78,84 @@ def _claim_views(other: Neighbour) -> list[dict[str, Any]]:
     ]
 
 
-def _device_line(device: Device, seen: Snapshot) -> str:
-    name = device.label[0].upper() + device.label[1:]
-    line = f"{name}: {show_size(device.free_bytes)} free of {show_size(device.total_bytes)}"
-    line += f"; its health is {printable(device.health)}" if device.health else ""
-    users = listed((holder.describe(seen.pool_of(device)) for holder in seen.users_of(device.id)), most=4)
-    line += f"; used by {users}" if users else ""
-    unsized = listed((f"{holder.name} (pid {holder.pid})" for holder in seen.may_hold(device)), most=4)
-    return f"{line}; open in {unsized}" if unsized else line
-
-
-def _read_leases(call: Call, store: Store, by_marker: LeasesByMarker) -> list[str]:
-    """Adds to the result and to `by_marker`. Returns lines for the summary."""
-    leases, unreadable = store.scan()
-    problems = {folder: failure.msg for folder, failure in unreadable}
-    lines = []
-    for lease in leases:
-        try:
-            view = _lease_view(lease, ours=store.owner == os.geteuid())
-            lines += _lease_lines(lease, view)
-        except Exception as error:  # root reads what other users wrote, also in the files beside the record
-            problems[lease.folder] = f"Cannot read the lease in {lease.folder}: {explain(error)}"
-            continue
-        call.result["leases"].append(view)
-        for step in lease.work:
-            by_marker[step["id"]] = {
-                "name": lease.name,
-                "owner": view["owner"],
-                "kind": step["kind"],
-                "expires_at": view["hold"]["expires_at"] if step["kind"] == "hold" else view["expires_at"],
-            }
+def _read_leases(call: Call, stores: list[Store], indexes: status.Indexes, by_marker: LeasesByMarker) -> list[str]:
+    """Adds to the result and to `by_marker`. Like the other readers, it returns lines for the summary."""
+    entries, problems, shown = [], {}, set()
+    for store in stores:
+        leases, unreadable = store.scan()
+        problems.update({folder: failure.msg for folder, failure in unreadable})
+        for lease in leases:
+            try:
+                view = _lease_view(lease, ours=store.owner == os.geteuid())
+                entries.append(status.lease_entry(lease, view, indexes))
+            except Exception as error:  # root reads what other users wrote, also in the files beside the record
+                problems[lease.folder] = f"Cannot read the lease in {lease.folder}: {explain(error)}"
+                continue
+            call.result["leases"].append(view)
+            shown.add((store.owner, lease.id))
+            for step in lease.work:
+                by_marker[step["id"]] = {
+                    "name": lease.name,
+                    "owner": view["owner"],
+                    "kind": step["kind"],
+                    "expires_at": view["hold"]["expires_at"] if step["kind"] == "hold" else view["expires_at"],
+                }
     for folder, problem in problems.items():
         name, lease_id = name_and_id(folder)
         entry = {"id": lease_id, "name": name, "state": "unreadable", "reason": "bad_record", "error": problem}
         call.result["leases"].append(entry)
-    return [*problems.values(), *lines]
+    for other in neighbours.read(neighbours.names(), call.warnings):
+        call.result["claims"] += _claim_views(other)
+        if other.claim["devices"] and (other.uid, other.lease_id) not in shown:
+            entries.append(status.claim_entry(other, indexes))
+    return [*status.lease_lines(entries), *problems.values()] or ["No leases."]
 
 
-def _read_receipts(call: Call, store: Store) -> list[str]:
+def _read_runs(call: Call, stores: list[Store]) -> list[str]:
+    """Of each account, the latest and all that still run."""
+    recent = [
+        one
+        for store in stores
+        for rank, one in enumerate(runs.counted(runs.of(store)))
+        if rank < _MOST_RUNS or one.state["running"]
+    ]
+    call.result["runs"] = [one.view() for one in sorted(recent, key=lambda one: one.began, reverse=True)]
+    with_owner = any(one.owner != os.geteuid() for one in recent)
+    return run_views.table(call.result["runs"], with_owner=with_owner) or ["No runs."]
+
+
+def _read_receipts(call: Call, store: Store, indexes: status.Indexes) -> list[str]:
     by_folder, unreadable = store.receipts()
     lines = [f"bad_record: {one.failure.msg}" for one in unreadable]
     call.warnings += lines
     newest_first = sorted(by_folder.values(), key=lambda receipt: receipt["events"][-1]["time"], reverse=True)
     call.result["receipts"] += newest_first[:_MOST_RECEIPTS]
-    last = next((receipt for receipt in newest_first if receipt["jobs"] or receipt["paused"]), None)
-    if last:
-        lines.append(f"Last borrow by {last['owner']}, until {last['released_at']}:")
-        lines += [f"  {line}" for line in views.receipt_lines(last)]
-        lines += [f"  | {line}" for line in last["log_tail"][-5:]]
-    return lines
+    last = next(filter(_is_a_borrow, newest_first), None)
+    return [*lines, *(status.last_borrow_lines(last, indexes) if last else [])]
+
+
+def _is_a_borrow(receipt: Receipt) -> bool:
+    """A setup has no devices."""
+    return bool(receipt["paused"] or (receipt["jobs"] and receipt["devices"]))
+
+
+def _read_work_folders(call: Call, stores: list[Store]) -> list[str]:
+    found = call.result["work_folders"] = [
+        {"name": name, "owner": processes.user_name(store.owner), "path": work_folder.path(store, name)}
+        for store in stores
+        if not os.path.islink(os.path.dirname(work_folder.path(store, "any"))) or store.owner == os.geteuid()
+        for name in work_folder.names(store)
+    ]
+    return ["WORK FOLDERS", *(one["path"] for one in found)] if found else []
 
 
 def _lease_view(lease: Lease, ours: bool) -> dict[str, Any]:
     view = {**views.lease_view(lease), "job": None, "hold": holds.view(lease, lease.hold) if lease.hold else None}
+    view["ends_by"] = clock.stamp_if_set(claim.of(lease)["until"])
     if job := jobs.latest(lease):
         # Root does not open a path that another user chose.
         view["job"] = {**job, "log_tail": joblog.tail(job["log_path"]) if ours else []}
     return view
-
-
-def _lease_lines(lease: Lease, view: dict[str, Any]) -> list[str]:
-    lines = [views.job_line(view["job"])] if view["job"] else []
-    if hold := view["hold"]:
-        lines.append(_hold_line(lease, hold))
-        lines += filter(None, [hold["problem"]])
-    lines += [f"Not given back: {step['name']}: {step['error']}" for step in view["steps"] if step["error"]]
-    lines += [views.pause_line(lease, step, "paused") for step in lease.pauses if "error" not in step]
-    lines += [f"Warning: {warning}" for warning in view["warnings"]]
-    if not view["keeper_running"]:
-        advice = "The next changing call starts it; the restore playbook ends the lease."
-        lines.append(f"Its keeper is not running, so other accounts do not see its claim. {advice}")
-    head = f"Lease {view['name']} of {view['owner']} on {listed(view['devices'])} is {view['state']}."
-    return [head, *(f"  {line}" for line in lines)]
-
-
-def _hold_line(lease: Lease, hold: holds.View) -> str:
-    until, goals = hold["expires_at"] or "after the job", lease.hold["goals"] if lease.hold else {}
-    if not hold["lent_devices"]:
-        return f"Holds {show_size(hold['held_bytes'])} until {until}."
-    sizes = [goals[key]["bytes"] for key in hold["lent_devices"]]
-    lent = sum(filter(None, sizes)) - sum(hold["held_bytes_by_device"][key] for key in hold["lent_devices"])
-    amount = "the rest" if None in sizes else show_size(lent)
-    return f"Holds {show_size(hold['held_bytes'])}, and has lent {amount} to its job. The hold lasts until {until}."
 
 
 def _holder_view(holder: Holder, seen: Snapshot, leases: LeasesByMarker) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 
+from .._probe.devices import indexes
 from .._record import calls, daemons, neighbours, views
 from .._record.lease import Lease
 from .._record.record_types import Receipt, Restored, Terms
@@ -152,7 +153,7 @@ class Account:
             advice = f"Wait for it, choose other devices, use the lease name {other!r}, or run the restore playbook."
             if claims[device].closing:
                 advice = "It is still giving it back: see the status playbook, or choose other devices."
-            raise Failure("busy", f"The lease {other!r} has device {device}. {advice}")
+            raise Failure("busy", f"The lease {other!r} has device {indexes().get(device, device)}. {advice}")
 
     def acquire(self, device_ids: list[str], terms: Terms | None = None) -> Lease:
         """Our lease, covering these devices, with its keeper running. `terms` are for a new one.
@@ -168,6 +169,7 @@ class Account:
             return self.lease
         self.changed |= not set(device_ids) <= set(self.lease.devices)
         self.lease.set_devices([*self.lease.devices, *device_ids])
+        self.lease.note_indexes(indexes())
         self.lease.set_needs({**self.lease.record.get("needs", {}), **self.needs})
         launch.upgrade(self.lease)
         self.lease.touch()

@@ -6,6 +6,7 @@ from __future__ import annotations
 import os
 import shutil
 
+from .._probe.devices import indexes
 from .._record import code, daemons, launcher
 from .._record.documents import RECORD, SPARE, unwritable
 from .._record.lease import Lease
@@ -23,6 +24,7 @@ def open_lease(
     record = _new_record(store, name, devices, terms, warnings)
     lease = Lease(store.lease_folder(name, record["id"]), record)
     lease.set_needs(needs)
+    lease.note_indexes(indexes())
     lease.mark("acquired")
     try:
         os.mkdir(lease.folder, 0o700)

@@ -3,9 +3,15 @@
 
 from __future__ import annotations
 
-from .._record import calls, work
+from .._record import calls, jobs, work
 from .._record.lease import Lease
 from .._system import clock
+
+_STOPS = {
+    "max_time": "its job reached its max_time",
+    "disconnect": "its job's controller went away",
+    "lost": "its job was lost",
+}
 
 
 def reason_to_release(lease: Lease) -> str | None:
@@ -18,11 +24,24 @@ def reason_to_release(lease: Lease) -> str | None:
     if work.any_alive(lease):
         return None
     if record["release_when_done"]:
-        return "its work ended"
+        return _how_its_work_ended(lease)
     recording = any(work.is_alive(lease, step) for step in lease.recorders)
     if record["implicit"] and not lease.pauses and not recording:
         return "nothing was left in it"
     return None
+
+
+def _how_its_work_ended(lease: Lease) -> str:
+    if hold := lease.hold:
+        expired = hold["expires"] is not None and clock.now() >= hold["expires"]
+        if expired or not lease.jobs:
+            return "its hold expired" if expired else "its hold ended"
+    elif not lease.jobs and lease.record.get("last_work") == "hold":
+        return "its hold ended"
+    job = jobs.latest(lease)
+    if job is None:
+        return "nothing was left in it"
+    return _STOPS.get(job["stopped_by"], "its job was stopped") if job["stopped_by"] else "its work ended"
 
 
 def idle_since(lease: Lease) -> float | None:

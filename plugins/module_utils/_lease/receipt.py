@@ -33,6 +33,7 @@ def build(lease: Lease) -> Receipt:
         "name": lease.name,
         "owner": record["owner"],
         "devices": lease.devices,
+        "indexes": lease.indexes,
         "acquired_at": record["acquired_at"],
         "jobs": record["jobs"],
         "released_at": clock.stamp(),

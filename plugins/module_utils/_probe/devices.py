@@ -71,6 +71,12 @@ def siblings(devices: list[Device]) -> list[Device]:
     return [device for device in {**_latest, **{d.id: d for d in devices}}.values() if device.vendor in vendors]
 
 
+def indexes() -> dict[str, int]:
+    """By id, of the devices that this process has read."""
+    known = ((device_id, _seen.get(device_id.lower(), (None, None))[1]) for device_id in _latest)
+    return {device_id: index for device_id, index in known if index is not None}
+
+
 def patience() -> float:
     """The longest that one look at a driver of this host may take."""
     return _patience(nvidia)

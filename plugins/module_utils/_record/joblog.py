@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from .._system import files
 from .._system.masking import Masker
 from .._system.quantities import show_size
 from .._system.text import printable
@@ -23,6 +24,7 @@ class Writer:
     def __init__(self, path: str, secrets: Iterable[str] = ()) -> None:
         self._path = path
         self._masker = Masker(secrets)
+        self._older = self._dropped = 0
         self._open()
 
     def write(self, data: bytes) -> None:
@@ -38,11 +40,22 @@ class Writer:
     def _append(self, data: bytes) -> None:
         with suppress(OSError):  # on a full disk, lose output rather than stop the job
             if self._size >= FILE_BYTES:
-                full = self._file
-                os.rename(self._path, self._path + ".1")
-                self._open()
-                os.close(full)
+                self._rotate()
             self._size += os.write(self._file, data)
+
+    def _rotate(self) -> None:
+        full = self._file
+        os.rename(self._path, self._path + ".1")
+        self._older, self._dropped = self._size, self._dropped + self._older
+        self._open()
+        os.close(full)
+        with suppress(OSError):
+            files.write_slot(self._path + ".dropped", {"bytes": self._dropped})
+
+
+def dropped_bytes(path: str) -> int | None:
+    """How much of the log's beginning is gone. Release 0.1.0 kept no count."""
+    return files.read_slot(path + ".dropped").get("bytes") if os.path.exists(path + ".1") else 0
 
 
 def read(path: str, cursor: str | None, *, to_the_end: bool = False) -> tuple[list[str], str]:

@@ -49,6 +49,10 @@ class Lease:
         return list(self.record["devices"])
 
     @property
+    def indexes(self) -> dict[str, int]:
+        return self.record.get("indexes", {})
+
+    @property
     def same_boot(self) -> bool:
         return self.record["boot_id"] == processes.boot_id()
 
@@ -145,6 +149,10 @@ class Lease:
     def set_devices(self, device_ids: list[str]) -> None:
         self.record["devices"] = list(dict.fromkeys(device_ids))
 
+    def note_indexes(self, known: dict[str, int]) -> None:
+        """So that a summary can name its devices as people do, without asking a driver."""
+        self.record["indexes"] = {key: index for key, index in {**self.indexes, **known}.items() if key in self.devices}
+
     def set_needs(self, needs: dict[str, int]) -> None:
         self.record["needs"] = needs
 
@@ -235,6 +243,8 @@ class Lease:
         self.save_if_possible()
 
     def drop(self, step: Step) -> None:
+        if step in self.work:
+            self.record["last_work"] = step["kind"]
         self.record["steps"] = [other for other in self.record["steps"] if other is not step]
         self.save_if_possible()
 

@@ -159,6 +159,7 @@ class Terms(TypedDict):
 
 class _MayMiss(TypedDict, total=False):
     missing: list[Missing]
+    indexes: dict[str, int]  # by device id, as they were numbered then. Only for people
 
 
 class _Heading(_MayMiss):
@@ -176,6 +177,7 @@ class _RecordExtras(TypedDict, total=False):
     recorded: Recorded
     marks: dict[str, Marks]  # by the key of a pause
     needs: dict[str, int]  # by device id, for its claim
+    last_work: str  # the kind of the job or hold that ended last
 
 
 class Record(_Heading, Terms, _RecordExtras):

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._system import clock
@@ -44,15 +44,35 @@ def lease_view(lease: Lease) -> dict[str, Any]:
     }
 
 
-def job_line(job: JobState) -> str:
+def numbered(device_ids: Sequence[str], indexes: Mapping[str, int]) -> str:
+    """As `devices` takes them, such as 0-3,6. One whose index is not known keeps its id."""
+    spans: list[list[int]] = []
+    for index in sorted({indexes[key] for key in device_ids if key in indexes}):
+        if spans and spans[-1][-1] == index - 1:
+            spans[-1].append(index)
+        else:
+            spans.append([index])
+    parts = [f"{span[0]}-{span[-1]}" if len(span) > 2 else ",".join(map(str, span)) for span in spans]
+    return ",".join([*parts, *(key for key in device_ids if key not in indexes)])
+
+
+def device_words(device_ids: Sequence[str], indexes: Mapping[str, int]) -> str:
+    if list(device_ids) in ([], ["cpu"]):
+        return "cpu" if device_ids else "no device"
+    return f"device{'s' if len(device_ids) > 1 else ''} {numbered(device_ids, indexes)}"
+
+
+def job_line(job: JobState, *, with_log: bool = True) -> str:
     seconds = job["duration_seconds"]
+    where = f"Run {job['job_id']}." + (f" Log: {job['log_path']}" if with_log else "")
     if job["running"]:
         so_far = "" if seconds is None else f", for {show_duration(seconds)} now"
-        return f"Job {job['name']} is running{so_far}. Log: {job['log_path']}"
-    ending = _ENDINGS.get(job["stopped_by"] or "") or ("succeeded" if job["exit_code"] == 0 else "failed")
+        return f"Job {job['name']} is running{so_far}{', and is being stopped' if job['stopped_by'] else ''}. {where}"
+    by_itself = "succeeded" if job["exit_code"] == 0 else "failed"
+    ending = _ENDINGS.get(job["stopped_by"], "was stopped") if job["stopped_by"] else by_itself
     took = "" if seconds is None else f" after {show_duration(seconds)}"
     code = "" if job["exit_code"] is None else f" (exit code {job['exit_code']})"
-    return f"Job {job['name']} {ending}{took}{code}. Log: {job['log_path']}"
+    return f"Job {job['name']} {ending}{took}{code}. {where}"
 
 
 def restored_line(entry: Restored) -> str:
@@ -94,22 +114,35 @@ def pause_line(lease: Lease, step: PauseStep, paused: str) -> str:
     return f"{step['label']} is {paused if step['state'] == 'paused' else step['state']}."
 
 
-def receipt_lines(receipt: Receipt) -> list[str]:
-    lines = [job_line(job) for job in receipt["jobs"][-1:]]
-    if receipt["peak_used_bytes"] is not None:
+def receipt_lines(
+    receipt: Receipt, job: JobState | None = None, indexes: Mapping[str, int] | None = None, *, with_log: bool = True
+) -> list[str]:
+    """With its last job, or the given one. `indexes` are today's, where they are known."""
+    last = receipt["jobs"][-1] if receipt["jobs"] else None
+    job = job or last
+    lines = [job_line(job, with_log=with_log)] if job else []
+    if job and last and job["job_id"] != last["job_id"]:
+        lines.append(f"Its lease went on to later runs, the last of which was {last['job_id']}.")
+    elif receipt["peak_used_bytes"] is not None:
         advice = f" Next time, ask for need: {receipt['suggested_need']}." if receipt.get("suggested_need") else ""
         lines.append(f"Peak memory in use: {show_size(receipt['peak_used_bytes'])}.{advice}")
     lines += [restored_line(entry) for entry in receipt["paused"]]
-    if not receipt["paused"]:
+    if not receipt["paused"] and receipt["devices"]:
         did_pause = any(event["event"] == "paused" for event in receipt["events"])
         lines.append("Nothing was brought back." if did_pause else "Nothing was paused.")
     lines += [f"Warning: {warning}" for warning in receipt["warnings"]]
-    return [*lines, f"Lease {receipt['name']} on {listed(receipt['devices'])} ended: {receipt['released_because']}."]
+    # A receipt of release 0.1.0 has indexes only in its usage.
+    used = {str(one.get("id")): one["index"] for one in receipt["usage"] if isinstance(one.get("index"), int)}
+    devices = device_words(receipt["devices"], {**used, **receipt.get("indexes", {}), **(indexes or {})})
+    where = f" on {devices}" if receipt["devices"] else ""
+    return [*lines, f"Lease {receipt['name']}{where} ended: {receipt['released_because']}."]
 
 
 def staying_lines(lease: Lease, work: list[JobStep | HoldStep]) -> list[str]:
     """For a lease that outlasts the run, because of its job or its hold."""
     lines = [pause_line(lease, step, "still paused") for step in lease.pauses]
+    if not work:
+        return [*lines, f"Lease {lease.name} is {'being given back' if lease.closing else 'still open'}."]
     whys = []
     for step in work:
         until = clock.stamp_if_set(step["expires"]) if step["kind"] == "hold" else None
