@@ -143,7 +143,7 @@ def test_a_bad_claim_costs_a_warning(host):
         ("1", "no answer in time."),
         ("5", "malformed."),
     ]
-    assert "the lease 'x'" in seen.result()["summary"]
+    assert "\nx  " in seen.result()["summary"]
 
 
 def test_whoever_keeps_the_turn_or_is_silent_delays_no_restore(host):

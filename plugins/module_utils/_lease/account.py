@@ -14,6 +14,7 @@ from .._record.record_types import Receipt, Restored, Terms
 from .._record.step_types import PauseStep, WatchStep
 from .._record.store import Store
 from .._record.tokens import LeaseRef, guest_token
+from .._system import clock
 from .._system.errors import Failure
 from .._system.text import listed
 from . import launch, policy, restorers, turns
@@ -153,6 +154,12 @@ class Account:
             advice = f"Wait for it, choose other devices, use the lease name {other!r}, or run the restore playbook."
             if claims[device].closing:
                 advice = "It is still giving it back: see the status playbook, or choose other devices."
+            elif ends := _end_of_pause(claims[device]):
+                advice = (
+                    f"It is for work by hand, until {ends}. Wait for it (train_wait_timeout), choose other devices, "
+                    f"or end it: run the restore playbook with restore_name={other}. "
+                    f"With train_name={other}, a run takes it over, and ends it when it is done."
+                )
             raise Failure("busy", f"The lease {other!r} has device {indexes().get(device, device)}. {advice}")
 
     def acquire(self, device_ids: list[str], terms: Terms | None = None) -> Lease:
@@ -246,6 +253,13 @@ class Account:
             lease.touch()  # the call may have taken longer than the idle timeout
             lease.save_if_possible()
             daemons.poke(lease.folder, "keeper")
+
+
+def _end_of_pause(lease: Lease) -> str | None:
+    """For a lease as gpu_pause leaves it: no run has it, and only the time ends it."""
+    record = lease.record
+    is_pause = record["idle_timeout"] is None and not (record["implicit"] or record["job_key"] or lease.jobs)
+    return clock.stamp_if_set(record["expires"]) if is_pause else None
 
 
 def _claims(lease: Lease, device_ids: Collection[str]) -> bool:

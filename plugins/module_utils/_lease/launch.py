@@ -64,6 +64,8 @@ def _new_record(store: Store, name: str, devices: list[str], terms: Terms, warni
         "recorded": {},
         "marks": {},
         "needs": {},
+        "indexes": {},
+        "last_work": None,
         "missing": [],
         "release_when_done": False,
         "closing": None,

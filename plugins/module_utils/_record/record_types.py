@@ -177,7 +177,7 @@ class _RecordExtras(TypedDict, total=False):
     recorded: Recorded
     marks: dict[str, Marks]  # by the key of a pause
     needs: dict[str, int]  # by device id, for its claim
-    last_work: str  # the kind of the job or hold that ended last
+    last_work: Optional[str]  # the kind of the job or hold that ended last
 
 
 class Record(_Heading, Terms, _RecordExtras):
