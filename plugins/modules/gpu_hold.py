@@ -11,9 +11,9 @@ short_description: Hold device memory for a limited time
 version_added: 0.1.0
 description:
   - Allocates and touches device memory through the CUDA driver, HIP or AscendCL, and returns once it is held.
-    It needs neither root nor a framework, and fakes no activity.
+    It needs neither root nor a framework, and computes nothing.
   - The hold shows in C(ps) and M(gpulease.core.gpu_info) with its lease, owner and expiry. It always expires.
-  - It makes way for each job of its lease, and takes the memory back when the job exits.
+  - It frees the memory for each job of its lease, and takes it back when the job exits.
   - The same call again only moves the expiry, and is not reported as a change. Another amount resizes the hold
     without letting go. Devices that a call does not name keep what they have.
 author: gpulease contributors (@gpulease)
@@ -37,18 +37,18 @@ options:
   size:
     description:
       - How much to hold on each device, such as V(48GiB) or V(75%). Give this or O(keep_free).
-      - The runtime's context, a few hundred MiB, comes on top. Where there is no room for that, it counts towards this.
+      - The vendor's runtime takes a few hundred MiB more. If there is no room for that, it comes out of this amount.
     type: raw
   keep_free:
     description:
-      - Hold all that is free now but this much, the context counted.
-      - The amount is then fixed. The hold does not yield to others, nor take what they free later.
+      - Hold all that is free now, except this much.
+      - The amount is then fixed. The hold does not shrink for others, nor take what they free later.
     type: raw
   lend:
     description:
       - How much of the hold a job of the lease gets on each device, such as V(14GiB), or V(50%) of the hold.
         The rest stays held, so the device never looks free. The default is V(all).
-      - Without O(size) and O(keep_free), it changes only this in the hold that is there.
+      - Without O(size) and O(keep_free), the call changes only this setting of the existing hold.
     type: raw
     version_added: 0.2.0
   ttl:
@@ -57,7 +57,7 @@ options:
     default: 1h
   after_job:
     description:
-      - Stop the clock while a job of the lease runs, and start O(ttl) again when the job exits.
+      - Do not expire while a job of the lease runs, and count O(ttl) from the job's exit.
       - The hold then waits at least a minute for the first job.
     type: bool
     default: false
@@ -72,8 +72,8 @@ options:
     default: auto
     choices: [auto, podman, docker]
 notes:
-  - The hand-over to and from a job is not atomic. If someone moves in meanwhile, that is reported, and the hold does
-    not grow back until they have left.
+  - The hand-over to and from a job is not atomic. If someone else starts work on the device meanwhile, that is
+    reported, and the hold does not take the memory back until they have finished.
   - It leaves free what the leases of other accounts have claimed.
   - On unified memory the hold leaves the system 5% of its memory, and at least 2 GiB.
   - A call that fails leaves the hold as it was. V(cpu) and Intel devices cannot be held.

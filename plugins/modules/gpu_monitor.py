@@ -14,7 +14,7 @@ description:
     returns the figures. It works for every vendor. V(started) returns once the first sample is on disk.
   - The recorder claims no device and blocks no lease. It has a lease of its own, named C(gpu_monitor.) plus O(lease),
     so use several values of O(lease) for several recorders. With O(token), it ends with that token's lease instead.
-  - Starting it again changes nothing. Another O(ttl) counts from now; any other new setting begins a new run.
+  - Starting it again changes nothing. A changed O(ttl) counts from now, and any other change begins a new recording.
 author: gpulease contributors (@gpulease)
 extends_documentation_fragment:
   - gpulease.core._common
@@ -29,7 +29,7 @@ options:
   state:
     description:
       - V(started) records.
-      - V(stopped) ends the recording and returns the last run, also when that has expired by itself.
+      - V(stopped) ends the recording and returns its figures, even if it had already expired.
     type: str
     choices: [started, stopped]
     default: started

@@ -10,9 +10,9 @@ module: gpu_usage_info
 short_description: Read recorded usage, reduced for charts
 version_added: 0.1.0
 description:
-  - Returns runs that M(gpulease.core.gpu_monitor) or a borrow recorded for this account, finished or not, with the
-    pauses, jobs and restores of that time. It changes nothing, and does not ask the driver.
-  - Each run is reduced on the host, so that little data travels.
+  - Returns the recordings (C(runs)) that M(gpulease.core.gpu_monitor) or the roles made for this account, finished
+    or not, with the pauses, jobs and restores of that time. It changes nothing, and does not ask the driver.
+  - Each is reduced to at most O(points) samples on the host, so that little data travels.
     P(gpulease.core.usage_report#filter) turns the results into a report.
 author: gpulease contributors (@gpulease)
 attributes:
@@ -88,11 +88,16 @@ runs:
     start: {description: "When it began, in seconds since 1970.", type: float, sample: 1799053200.0}
     end: {description: The time of its last sample., type: float, sample: 1799058634.0}
     usage:
-      description: Figures for each device, as in RV(gpulease.core.gpu_monitor#module:usage).
+      description:
+        - Figures for each device, as in RV(gpulease.core.gpu_monitor#module:usage).
+        - A borrow's also have C(job_peak_bytes), as in its receipt.
       type: list
       elements: dict
     usage_covers: {description: "V(job) if the figures are for a borrow's jobs, else V(run).", type: str, sample: job}
-    suggested_need: {description: "For a borrow, the C(need) to ask for next time.", type: str, sample: 48GiB}
+    suggested_need:
+      description: For a borrow that has ended, the C(need) that its receipt advises. Otherwise null.
+      type: str
+      sample: 48GiB
     series:
       description:
         - By device id. C(utilization_percent) and C(power_watts) are means; C(peak_utilization_percent), C(used_mib)

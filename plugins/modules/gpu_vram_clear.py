@@ -7,13 +7,14 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: gpu_vram_clear
-short_description: End what holds stale accelerator memory, and nothing else
+short_description: End the processes that a killed job left on a GPU
 version_added: 0.1.0
 author: gpulease contributors (@gpulease)
 description:
   - Ends the processes and containers that hold memory on the chosen devices, as far as O(scope) and O(targets) allow,
     and returns as soon as the memory is back. No process is ended on a device that is already clear.
-  - Holders are found through the driver and through open or mapped device nodes, never by name alone.
+  - A holder is a process that has device memory.
+    Holders are found through the driver and through open or mapped device nodes, never by name alone.
   - The desktop, driver and monitoring daemons, this task's ancestors and the work of open leases are never ended.
     Nor is a job that also uses a device that was not chosen.
   - Recognised LLM servers, and live work of a service, Slurm, Kubernetes or Ray, are ended only by O(targets).
@@ -36,7 +37,8 @@ options:
     type: raw
   max_used:
     description:
-      - A device is clear when no more than this is in use, beyond its idle floor and what protected processes hold.
+      - A device is clear when no more than this is in use, beyond what it uses when idle, and what servers,
+        services and the processes in O(protect) have.
       - It is V(5%) when neither this nor O(need) is given.
     type: raw
   scope:
@@ -46,7 +48,7 @@ options:
         nohup; and what a CI job that has ended, a removed container or a killed server left behind.
       - V(user) is all of this account's processes, and the containers of its engines.
       - V(all) is anyone's. This needs root.
-      - V(targets) is only what O(targets) matches, and what goes with that.
+      - V(targets) is only what O(targets) matches, with its orphaned launchers and fellow workers.
     type: str
     default: orphans
     choices: [orphans, user, all, targets]
@@ -61,7 +63,7 @@ options:
     type: raw
   protect:
     description:
-      - Holders that are never ended, in the patterns of O(targets). It beats every other option.
+      - Holders that are never ended, in the patterns of O(targets). It overrides every other option.
       - A pattern that matches a process also protects what that process launched, and its container.
       - It also takes the entries of M(gpulease.core.llm_pause)'s option of the same name.
     type: raw

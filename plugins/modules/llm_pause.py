@@ -14,26 +14,26 @@ description:
     and takes the gentlest steps that free O(need). These are an unload or sleep through the server's API, then stopping
     a unit or container, then ending a process that was started by hand.
   - A server is stopped through the program that launched it, together with whatever would go down with it. If any of
-    that could not be brought back, it is left.
+    that could not be brought back, the server is not stopped.
   - Each step is recorded on the host before it is taken. When the lease ends, the servers return with the same models,
     also if the controller has gone.
   - Where the driver does not say who holds the memory, as in a rented pod, a server that has the device open is paused,
     measured, and put back if that did not help.
-  - On a device in exclusive compute mode every other context must go, or the call fails with V(blocked).
+  - A device in exclusive compute mode admits one process. If another cannot be paused, the call fails with V(blocked).
   - If the need cannot be met, nothing is stopped. If it is still not met after the steps, they are undone.
 author: gpulease contributors (@gpulease)
 extends_documentation_fragment:
   - gpulease.core._common
 attributes:
   check_mode:
-    description: Says who would be paused, how, what that frees, and who is left and why. Servers are only asked.
+    description: Says who would be paused, how, what that frees, and who is left and why. It only queries servers.
     support: full
   diff_mode:
     description: Prints the summary.
     support: full
 options:
   state:
-    description: V(restored) brings back what the lease has paused, or those of it that O(servers) names.
+    description: V(restored) brings back all that the lease has paused, or only what O(servers) names.
     type: str
     default: paused
     choices: [paused, restored]
@@ -45,7 +45,7 @@ options:
     type: raw
   servers:
     description:
-      - Only these may be paused. Add V(auto) to keep every recognised server in play as well.
+      - Only these may be paused. Add V(auto) to allow every recognised server as well.
       - An item is a kind of server, a unit, a container, a process name or a pid. It need not be an LLM server.
       - Or it is a mapping with one of C(name), C(kind), C(unit), C(container), C(process), C(pid) and C(port);
         and optionally C(user), whose it is; C(key), its API key; and C(health_url), which answers when it is healthy.
@@ -59,7 +59,7 @@ options:
     type: raw
   method:
     description:
-      - V(auto) takes the gentlest step that a client cannot undo, so a server that loads on demand is stopped.
+      - V(auto) uses the gentlest pause that lasts. A server that would reload at the next request is stopped.
         If this account may not stop it, it is unloaded, and unloaded again whenever a model returns.
       - V(unload) never stops anything.
       - V(stop) never unloads. A server is still asked what it has loaded, and whether it is busy.
@@ -79,7 +79,7 @@ options:
   grace:
     description:
       - How long a server has between SIGTERM and SIGKILL.
-      - Its memory then has as long again to drain, and at least 10 seconds, before the next step is taken.
+      - The module then waits as long again, and at least 10 seconds, for its memory to come free.
     type: raw
     default: 30s
   health_timeout:

@@ -48,4 +48,5 @@ def run_of(host, samples, events=()):
     summary = summarise(samples)
     lease = {"name": "train", "devices": [device["id"] for device in summary["usage"]], "events": list(events)}
     where = {"host": host, "lease": "gpu_monitor.default", "path": f"/{host}.csv", "usage_path": f"/{host}.csv"}
+    where["suggested_need"] = None
     return {**where, "usage_covers": "run", **summary, **reduce(lambda: samples, 360), "leases": [lease]}

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpulease.core.plugins.module_utils._usage import outputs
+from ansible_collections.gpulease.core.plugins.module_utils._usage import need, outputs
 from ansible_collections.gpulease.core.plugins.module_utils._usage.reading import read
 from ansible_collections.gpulease.core.plugins.module_utils._usage.rows import HEADER, Row, label, line
 from ansible_collections.gpulease.core.plugins.module_utils._usage.series import reduce
@@ -69,22 +69,19 @@ def test_p95_leaves_out_the_busiest_twentieth():
 def test_a_borrow_is_summarised_over_its_job_and_not_its_servers():
     found = summarise(levels(70, 70, 6, 20, 44, 44, 6, 70), events(paused=2.1, job_started=3.1, job_ended=6.5))
     assert (found["usage"][0]["peak_used_bytes"], found["usage"][0]["sampled_seconds"]) == (44 * GIB, 3)
-    assert found["suggested_need"] == "42GiB"  # 38 above the level at its start, and a tenth
 
 
 @pytest.mark.parametrize(
-    ("gibs", "moments", "need"),
-    [
-        ((70, 70, 0, 10, 0, 70), {"paused": 1.5, "release": 5.5}, "11GiB"),
-        ((70, 0, 10, 0, 70, 70), {"paused": 1.5, "restoring": 4.5, "restored": 5.5, "release": 7}, "11GiB"),
-        ((0, 10, 70), {"job_started": 1.5, "release": 2.5}, "11GiB"),
-        ((30, 30, 30), {"job_started": 1.5, "job_ended": 3.5}, None),
-        ((0, 0.25), {"job_started": 1.5}, "282MiB"),
-        ((0, 78), {"job_started": 1.5}, f"{78 * 1024}MiB"),
-    ],
+    ("gibs", "advice"),
+    [(38, "42GiB"), (20, "22GiB"), (0.25, "282MiB"), (72, f"{76 * 1024}MiB"), (78, f"{78 * 1024}MiB")],
 )
-def test_the_suggested_need(gibs, moments, need):
-    assert summarise(levels(*gibs), events(**moments))["suggested_need"] == need
+def test_the_suggested_need_has_a_margin_where_the_device_has_room_for_one(gibs, advice):
+    usage, job = [{"id": "a", "total_bytes": 80 * GIB}], {"exit_code": 0, "stopped_by": None}
+    peaks = {"bytes": {"a": int(gibs * GIB)}, "settled": True}
+    assert need.suggested(usage, peaks, [job]) == advice
+    assert need.suggested(usage, {**peaks, "settled": False}, [job]) is None
+    for other in ({"exit_code": 1}, {"exit_code": None}, {"stopped_by": "max_time"}, {"stopped_by": "request"}):
+        assert need.suggested(usage, peaks, [{**job, **other}, job]) is None
 
 
 def test_a_job_between_two_samples_has_unknown_figures():
@@ -105,7 +102,6 @@ def test_a_long_run_stays_within_its_size_and_keeps_its_figures(tmp_path, monkey
     assert len(kept) < len(written) / 8 and kept[-1] == written[-1]
     for window in (None, story):
         thin, whole = summarise(kept, window), summarise(written, window)
-        assert thin["suggested_need"] == whole["suggested_need"]
         assert thin["usage"] == [pytest.approx(device, abs=0.001) for device in whole["usage"]]
     ((begins, ends),) = reduce(lambda: kept, 100)["series"]["GPU-0"]["gaps"]
     assert ends - begins == 300

@@ -90,7 +90,7 @@ def test_a_borrow_runs_beside_a_monitor_and_measures_only_its_job(idle, tmp_path
     host.systemctl("stop llm", "alice")
     assert trained.rc == 0, trained
     (receipt,) = (one for one in host.call("gpu_info")["receipts"] if one["name"] == "default")
-    assert receipt["suggested_need"] == "42GiB"
+    assert receipt["suggested_need"] == "42GiB" and receipt["usage"][0]["job_peak_bytes"] == 38 * GIB
     assert (receipt["peak_used_bytes"], receipt["usage"][0]["p95_utilization_percent"]) == (58 * GIB, 90)
     assert len(recorders(host, r"gpu_monitor\.default")) == 1 and not recorders(host, "default")
 

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Union
+from typing import Any, Union, cast
 
 from .._record import recordings
 from .._record.record_types import Receipt, Record
@@ -104,13 +104,18 @@ def _view(found: Recording, lease: Document | None, leases: list[Document], poin
         for other in leases
         if not other["name"].startswith(OWN_LEASE) and _overlaps(other, reduced["start"], reduced["end"])
     ]
+    usage = summary.of_file(path, own_events)["usage"]
+    # The receipt has the last word on the jobs, since only the release knows that they were watched to their end.
+    receipt = cast(Receipt, lease) if lease and found["borrow"] and lease.get("usage_path") == path else None
+    peaks = {one["id"]: one.get("job_peak_bytes") for one in receipt["usage"]} if receipt else {}
     return {
         "host": first.label.partition(",")[0],
         "lease": lease["name"] if lease else None,
         "path": found["path"],
         "usage_path": path,
         "usage_covers": "job" if summary.job_windows(own_events or []) else "run",
-        **summary.of_file(path, own_events),
+        "usage": [{**one, "job_peak_bytes": peaks.get(one["id"])} for one in usage] if found["borrow"] else usage,
+        "suggested_need": receipt["suggested_need"] if receipt else None,
         **reduced,
         "leases": timelines,
     }

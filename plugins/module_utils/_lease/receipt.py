@@ -26,7 +26,6 @@ def build(lease: Lease) -> Receipt:
     recorded = record.get("recorded", {})
     usage = recorded.get("usage", [])
     peaks = [device["peak_used_bytes"] for device in usage if device.get("peak_used_bytes") is not None]
-    shared = any(entry.get("came_back") for entry in record["restored"])  # the peak may not be the job's
     return {
         "format": FORMAT,
         "id": lease.id,
@@ -45,7 +44,7 @@ def build(lease: Lease) -> Receipt:
         "peak_used_bytes": max(peaks, default=None),
         "usage": usage,
         "usage_path": recorded.get("usage_path"),
-        "suggested_need": None if shared else recorded.get("suggested_need"),
+        "suggested_need": recorded.get("suggested_need"),
         "missing": record.get("missing", []),
         "warnings": [*record["warnings"], *views.missing_lines(record.get("missing", []))],
         "events": record["events"],

@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from .._system import clock
@@ -149,7 +148,12 @@ def _absent(term: int | str, devices: list[Device]) -> Failure:
     return Failure("no_device", "This host has no accelerator. To use system memory, set devices to cpu.")
 
 
-def sampler(ids: object) -> Callable[[], list[Device]]:
+class Sampler(Protocol):
+    def __call__(self, uses: list[Use] | None = None) -> list[Device]:
+        """Given a list, it adds the drivers' processes to it."""
+
+
+def sampler(ids: object) -> Sampler:
     """A function that reads these devices again and again, keeping the drivers open.
 
     It runs in this process and blocks if a driver does. While a driver fails, its figures are None.
@@ -159,12 +163,15 @@ def sampler(ids: object) -> Callable[[], list[Device]]:
     blanks = [device._replace(**unknown) for device in read_devices(ids)]  # type: ignore[arg-type]
     readers: dict[Vendor, Reader | None] = {_seen[blank.id.lower()][0]: None for blank in blanks if blank.id != CPU}
 
-    def sample() -> list[Device]:
+    def sample(uses: list[Use] | None = None) -> list[Device]:
         found: dict[str, Device] = {}
         for vendor, reader in readers.items():
             try:
                 readers[vendor] = reader = reader or vendor.connect()
-                found.update((device.id, device) for device in reader(False).devices)
+                reading = reader(uses is not None)
+                found.update((device.id, device) for device in reading.devices)
+                if uses is not None:
+                    uses += reading.uses
             except Failure:
                 readers[vendor] = None
         return [

@@ -12,6 +12,13 @@ from .._system import files
 OWN_LEASE = "gpu_monitor."
 
 
+class JobPeaks(TypedDict):
+    """The most that a borrow's jobs were seen to have themselves."""
+
+    bytes: dict[str, int]  # by device id
+    settled: bool  # False: they were still growing when they were last seen
+
+
 class Recording(TypedDict, total=False):
     """The step as it began, and what its daemon has added."""
 
@@ -21,6 +28,8 @@ class Recording(TypedDict, total=False):
     started_time: float
     sampled: bool  # a sample is on disk
     error: str | None
+    dismissed: bool  # it ran until it was told to end
+    job_peaks: JobPeaks | None
 
 
 def path(folder: str, step_id: str) -> str:

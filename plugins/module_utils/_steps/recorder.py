@@ -17,7 +17,7 @@ from .._record.store import host_name
 from .._system import clock, files, processes
 from .._system.errors import Failure
 from .._system.isolation import isolated
-from .._usage import summary
+from .._usage import need, summary
 
 MAX_BYTES = 16 << 20
 _STOP_WAIT = 0.3
@@ -132,8 +132,9 @@ def figures(usage_path: str, events: list[Event] | None, timeout: float) -> Reco
 
 def undo(lease: Lease, step: RecorderStep) -> None:
     """Never fails: a recorder that is stuck in the driver holds nothing, and ends when the driver answers."""
+    daemon = daemons.identity(lease.folder, work.daemon_of(step))
     daemons.poke(lease.folder, work.daemon_of(step))
-    if daemon := daemons.identity(lease.folder, work.daemon_of(step)):
+    if daemon:
         processes.terminate([daemon], _STOP_WAIT, _STOP_WAIT)
     if not step["borrow"] and any(other["borrow"] for other in recordings.sampled(lease.folder)):
         lease.drop(step)  # the receipt is about the borrow
@@ -148,6 +149,11 @@ def undo(lease: Lease, step: RecorderStep) -> None:
             recorded = figures(step["usage_path"], events, _SUMMARY_TIMEOUT)
         except (Failure, OSError) as error:
             lease.note(f"The usage is unknown. {error}")
+    if recorded and step["borrow"]:
+        saw_it_all = daemon or status.get("dismissed")
+        peaks = status.get("job_peaks") if saw_it_all and not status.get("error") else None
+        recorded["usage"] = need.with_peaks(recorded["usage"], peaks)
+        recorded["suggested_need"] = need.suggested(recorded["usage"], peaks, lease.record["jobs"])
     lease.recording_ended(step, recorded)
 
 

@@ -4,17 +4,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import ceil, inf
+from math import inf
 from typing import Any, TypedDict
 
-from .._system.quantities import GIB, MIB
 from .reading import read
 from .rows import Described, Row, describe
 
 Window = tuple[float, float]
 Events = Sequence[Mapping[str, Any]]
 ALWAYS: list[Window] = [(-inf, inf)]
-MARGIN = 1.1
 
 
 class DeviceUsage(Described):
@@ -30,7 +28,6 @@ class DeviceUsage(Described):
 
 class Summary(TypedDict):
     usage: list[DeviceUsage]
-    suggested_need: str | None
 
 
 class Tally:
@@ -101,12 +98,6 @@ def job_windows(events: Events) -> list[Window]:
     return windows
 
 
-def work_windows(events: Events) -> list[Window]:
-    """When the borrower's own work could take memory: the jobs, else from the last pause until servers return."""
-    since = max((event["time"] for event in events if event["event"] == "paused"), default=-inf)
-    return job_windows(events) or [(since, _first(events, ("release", "restoring", "restored"), since))]
-
-
 def _first(events: Events, names: tuple[str, ...], since: float) -> float:
     return float(min((one["time"] for one in events if one["event"] in names and one["time"] >= since), default=inf))
 
@@ -116,27 +107,14 @@ def of_file(path: str, events: Events | None = None) -> Summary:
 
 
 def summarise(rows: Iterable[Row], events: Events | None = None) -> Summary:
-    """The `usage` of a whole run. With a borrow's `events`, that of its jobs, and the `suggested_need`."""
+    """The `usage` of a whole run. With a borrow's `events`, that of the time that its jobs ran."""
     counted = job_windows(events or []) or ALWAYS
-    working = work_windows(events) if events is not None else []
     tallies: dict[str, Tally] = {}
-    floors: dict[str, float] = {}
-    rise = 0.0
     for row in rows:
         tally = tallies.get(row.label) or tallies.setdefault(row.label, Tally(row.label))
         if _within(row.time, counted):
             tally.add(row)
-        if row.used is None or not working:
-            continue
-        # What the work took is the rise above the lowest level since it began, whatever others held then.
-        if _within(row.time, working):
-            floors[row.label] = floor = min(row.used, floors.get(row.label, inf))
-            rise = max(rise, row.used - floor)
-        else:
-            floors[row.label] = row.used
-    views = [tally.view() for tally in tallies.values()]
-    smallest = min((view["total_bytes"] for view in views if view["total_bytes"]), default=inf)
-    return {"usage": views, "suggested_need": _need(rise, smallest)}
+    return {"usage": [tally.view() for tally in tallies.values()]}
 
 
 def _within(moment: float, windows: list[Window]) -> bool:
@@ -144,14 +122,3 @@ def _within(moment: float, windows: list[Window]) -> bool:
         if start < moment <= end:
             return True
     return False
-
-
-def _need(taken: float, total: float) -> str | None:
-    """With a margin, unless that would ask for more than an empty device is likely to have free."""
-    if taken < MIB:
-        return None
-    unit, name = (GIB, "GiB") if taken * MARGIN >= GIB else (MIB, "MiB")
-    wanted = ceil(taken * MARGIN / unit)
-    if wanted * unit <= total * 0.95:
-        return f"{wanted}{name}"
-    return f"{ceil(max(taken, min(taken * MARGIN, total * 0.95)) / MIB)}MiB"
