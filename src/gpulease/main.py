@@ -45,16 +45,11 @@ def _run(words: list[str]) -> int:
     if ended.signal:
         return 128 + ended.signal
     if "json" in call.given:
-        statuses = outcome.statuses(ended.results)
-        _show(json.dumps(statuses, indent=2))
-        for host in (host for host, status in statuses.items() if status.get("failed")):
-            _complain(f"{host}: {statuses[host]['msg']}")
+        _show(json.dumps(outcome.statuses(ended.results), indent=2))
     for line in outcome.advice(ended.results):
         _complain(line)
     if ended.status < 0:
         _complain(f"Ansible was ended by signal {-ended.status}. `gpulease ps` shows what goes on.")
-    elif not ended.results and ended.status == 0:
-        _complain(f"no host matches {call.host!r}.")
     return outcome.exit_status(ended.status, ended.results, ends_with_job=call.verb.ends_with_job)
 
 

@@ -22,13 +22,14 @@ from .common import REPO, unavailable
 # Lab tests spend part of their time waiting, so it takes three to fill two cores.
 WORKERS = 3
 # The slowest come first, so that the workers end together. A scenario not named here goes before them all.
-ORDER = ["pause", "story", "shared", "fleet", "faults", "monitor", "clear", "hardware", "released", "default"]
+ORDER = ["pause", "story", "shared", "fleet", "faults", "monitor", "clear", "daily", "hardware", "released", "default"]
 # Ends a step that hangs. On a slow machine the longest step needs over 20 minutes.
 TIMEOUT = 30 * 60
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 MAKE = ["make", "--no-print-directory"]
 # What of tests/local also runs on the oldest and the newest ansible-core. Between them they use every role.
-SLICE = "tests/local/test_packaging.py tests/local/test_runner.py -k 'fleet_playbook or surveys_answers'"
+SLICE = "tests/local/test_packaging.py tests/local/test_runner.py tests/local/test_command.py"
+SLICE += " -k 'fleet_playbook or surveys_answers or byte_for_byte'"
 # Molecule finds its shared settings by itself only in a git checkout.
 MOLECULE = [sys.executable, "-m", "molecule", "--base-config", str(REPO / ".config/molecule/config.yml")]
 MOLECULE += ["test", "--no-command-borders", "--no-report", "--scenario-name"]

@@ -6,14 +6,16 @@ import os
 import shutil
 import subprocess
 import tarfile
+import zipfile
 
 import pytest
 import yaml
-from lab import REPO, awx, specs
+from lab import REPO, awx, command, specs
 from lab.plays import ANSIBLE_PLAYBOOK, DEPRECATION, TARGET_PYTHON
 
 GALAXY = yaml.safe_load((REPO / "galaxy.yml").read_text())
 TARBALL = f"gpulease-core-{GALAXY['version']}.tar.gz"
+PRODUCT = ("meta", "playbooks", "plugins", "roles")
 PUBLISH = REPO / ".venv-publish/bin"
 publishing = pytest.mark.skipif(not PUBLISH.with_name("installed").exists(), reason="run `make environments` first")
 
@@ -71,6 +73,27 @@ def test_the_tarball_holds_the_product_and_nothing_else(user):
     sources = {str(path.relative_to(REPO)) for path in [*REPO.glob("plugins/**/*.py"), *REPO.glob("roles/**/*.yml")]}
     assert sources <= {member.name for member in members}
     assert (user.home / TARBALL).stat().st_size < 2 << 20
+
+
+def test_the_wheel_holds_the_command_and_the_tarballs_collection_and_nothing_else(user):
+    inside, version = "ansible_collections/gpulease/core/", GALAXY["version"]
+    with zipfile.ZipFile(command.build(user.home, "wheel")) as wheel:
+        files = {name: wheel.read(name) for name in wheel.namelist()}
+    assert {name.split("/")[0] for name in files} == {
+        "ansible_collections",
+        "gpulease",
+        f"gpulease-{version}.dist-info",
+    }
+    assert yaml.safe_load(files.pop(f"{inside}galaxy.yml")) == GALAXY
+    product = {name: data for name, data in user.files().items() if name.split("/")[0] in PRODUCT}
+    assert {name.removeprefix(inside): data for name, data in files.items() if name.startswith(inside)} == product
+    sources = {f"gpulease/{path.name}" for path in (REPO / "src/gpulease").iterdir() if path.is_file()}
+    assert {name for name in files if name.startswith("gpulease/")} == sources
+
+    with tarfile.open(command.build(user.home, "sdist")) as sdist:
+        sdist.extractall(user.home / "sdist")
+    rebuilt = command.build(user.home / "sdist", "wheel", user.home / f"sdist/gpulease-{version}")
+    assert rebuilt.read_bytes() == (user.home / rebuilt.name).read_bytes()
 
 
 def test_the_version_has_a_changelog_entry():
