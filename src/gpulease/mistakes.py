@@ -18,8 +18,9 @@ def likely(typed: str, names: Iterable[str], synonyms: Mapping[str, str]) -> str
     if synonyms.get(typed) in known:
         return synonyms[typed]
     close = difflib.get_close_matches(typed, known, n=1, cutoff=0.7)
+    swapped = [name for name in known if sorted(name) == sorted(typed)]
     begun = sorted((name for name in known if len(typed) > 1 and name.startswith(typed)), key=len)
-    return next(iter(close + begun), None)
+    return next(iter(swapped + close + begun), None)
 
 
 def utf8(word: str, what: str) -> str:
