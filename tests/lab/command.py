@@ -13,7 +13,8 @@ from .plays import ANSIBLE_PLAYBOOK
 
 def build(folder, kind, source=REPO):
     """`kind` is wheel or sdist."""
-    return Path(source, call(sys.executable, "-m", "hatchling", "build", "-t", kind, "-d", folder, cwd=source).strip())
+    call(sys.executable, "-m", "hatchling", "build", "-t", kind, "-d", folder, cwd=source)
+    return next(folder.glob("gpulease-[0-9]*.whl" if kind == "wheel" else "gpulease-[0-9]*.tar.gz"))
 
 
 def install(folder):

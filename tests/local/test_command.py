@@ -101,7 +101,9 @@ def test_with_an_inventory_the_users_own_settings_and_collections_apply(desk):
     plugin.parent.mkdir(parents=True)
     plugin.write_text("class FilterModule:\n    def filters(self):\n        return {'kind': lambda _: 'local'}\n")
     (desk.folder / "ansible.cfg").write_text("[defaults]\ncollections_path = mine\nstdout_callback = minimal\n")
-    (desk.folder / "hosts").write_text("[gpu]\na\nb\n[gpu:vars]\nansible_connection={{ 1 | site.tools.kind }}\n[none]\n")
+    (desk.folder / "hosts").write_text(
+        "[gpu]\na\nb\n[gpu:vars]\nansible_connection={{ 1 | site.tools.kind }}\n[none]\n"
+    )
     run = desk("ps gpu -i hosts --json --devices cpu")
     assert run.rc == 0 and not run.err, run
     assert {host: len(status["devices"]) for host, status in json.loads(run.out).items()} == {"a": 1, "b": 1}

@@ -1,0 +1,5 @@
+---
+# Each test boots the host that it needs.
+platforms: []
+scenario:
+  test_sequence: [verify]
