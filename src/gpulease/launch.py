@@ -58,14 +58,11 @@ def play(call: Call) -> Ended:
             copy = stack.enter_context(path.open("w", encoding="utf-8"))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpulease-"))).absolute()
         found["gpulease_result_file"] = variables.literal(str(scratch / "result.json"))
-        # A job file can hold secrets, so this has no name, and goes even if we are killed.
-        unnamed = stack.enter_context(tempfile.TemporaryFile(dir=scratch))
-        unnamed.write(variables.as_yaml(found))
-        unnamed.seek(0)
-        os.set_inheritable(unnamed.fileno(), True)
+        # Only its owner can enter the folder. A job file can hold secrets, so no value goes on the command line.
+        (scratch / "variables.yml").write_bytes(variables.as_yaml(found))
 
         argv = [sys.executable, "-W", "ignore", "-c", _PROGRAM, str(Path(sys.executable).with_name("ansible-playbook"))]
-        argv += [f"gpulease.core.{call.verb.playbook}", f"--extra-vars=@/dev/fd/{unnamed.fileno()}", *_options(call)]
+        argv += [f"gpulease.core.{call.verb.playbook}", f"--extra-vars=@{scratch / 'variables.yml'}", *_options(call)]
         if inventory:
             (scratch / "hosts.json").write_text(json.dumps(inventory), encoding="utf-8")
             argv += [f"--inventory={scratch / 'hosts.json'}"]
@@ -73,8 +70,7 @@ def play(call: Call) -> Ended:
         if settings.ansible_version() >= (2, 19):  # before that, ssh keeps the terminal
             env.update(stack.enter_context(terminal.questions(scratch)))
         stdout = (2 if "verbose" in call.given else subprocess.DEVNULL) if "json" in call.given else None
-        # Open files are passed on, for --become-password-file <(...) and the like.
-        status = _wait(subprocess.Popen(argv, env=env, stdout=stdout, close_fds=False), signals)
+        status = _wait(subprocess.Popen(argv, env=env, stdout=stdout), signals)
 
         results: dict[str, Any] = {}
         with suppress(OSError, ValueError):
