@@ -15,7 +15,7 @@ from lab.llm import SERVERS, await_health, held, standin
 SECTION = (REPO / "docs/recipes.md").read_text().partition("## A CI runner")[2].partition("\n## ")[0]
 RECIPE, WORKFLOW = re.findall(r"```yaml\n(.*?)```", SECTION, re.DOTALL)
 JOB = yaml.safe_load(WORKFLOW)["jobs"]["gpu"]
-TESTS, GIVE_BACK = (step["run"] for step in JOB["steps"][-2:])
+INSTALL, TESTS, GIVE_BACK = (step["run"] for step in JOB["steps"][-3:])
 TEMP, CHECKOUT = "/home/carol/temp", "/srv/checkout"
 # It needs the memory and the containers' names, and then does what the test has put in `verdict`.
 PYTEST = """#!/bin/sh -e
@@ -28,20 +28,22 @@ SUITE = "import subprocess, sys, time; subprocess.Popen(sys.argv[1:]); time.slee
 
 
 def install(host):
-    """In place of the workflow's step that downloads them: this machine's Ansible, and this checkout."""
+    """The workflow's step, but for its download: this machine's Ansible, and this checkout."""
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w") as archive:
-        parts = {f"collections/ansible_collections/gpulease/core/{n}": REPO / n for n in ("plugins", "roles", "meta")}
-        parts["collections/ansible_collections/gpulease/core/playbooks"] = REPO / "playbooks"
-        for name in ("ansible", "jinja2", "markupsafe", "yaml", "packaging", "resolvelib"):
-            parts[f"lib/{name}"] = find_spec(name).submodule_search_locations[0]
-        parts["lib/jinja2.dist-info"] = next(Path(parts["lib/jinja2"]).parent.glob("[Jj]inja2-*.dist-info"))
+        parts = {f"ansible_collections/gpulease/core/{n}": REPO / n for n in ("plugins", "roles", "meta", "playbooks")}
+        for name in ("gpulease", "ansible", "jinja2", "markupsafe", "yaml", "packaging", "resolvelib"):
+            parts[name] = find_spec(name).submodule_search_locations[0]
+        parts["jinja2.dist-info"] = next(Path(parts["jinja2"]).parent.glob("[Jj]inja2-*.dist-info"))
         parts["callback"] = REPO / "tests/lab/callback"
         for name, source in parts.items():
             archive.add(source, name, filter=lambda member: None if "__pycache__" in member.name else member)
-    host.run(f"mkdir -p {TEMP}/packed && tar -xC {TEMP}", "carol", stdin=data.getvalue())
-    program = f"import sys; sys.path[0] = '{TEMP}/lib'; from ansible.cli.playbook import main; main()"
-    host.write(f"{TEMP}/ansible-playbook", f"#!/usr/bin/python3\n{program}\n", "carol", mode=0o755)
+    host.run(f"mkdir -p {TEMP}/packed {TEMP}/lib && tar -xC {TEMP}/lib", "carol", stdin=data.getvalue())
+    host.run(f"python3 -m venv --without-pip {TEMP}/gpulease", "carol")
+    host.run(f"echo {TEMP}/lib >$(echo {TEMP}/gpulease/lib/*/site-packages)/lib.pth", "carol")
+    program = f"#!{TEMP}/gpulease/bin/python\nimport gpulease.__main__\n"
+    host.write(f"{TEMP}/gpulease/bin/gpulease", program, "carol", mode=0o755)
+    host.run(INSTALL[INSTALL.index("cat >") :], "carol", env={"RUNNER_TEMP": TEMP})
     host.write("/srv/venv/bin/pytest", PYTEST, mode=0o755)
     host.write(f"{CHECKOUT}/ci/gpu.yml", RECIPE)
 
@@ -51,15 +53,11 @@ def step(host, script, run, how="exec {}"):
     path = f"{TEMP}/{uuid.uuid4().hex}.sh"
     host.write(path, script, "carol")
     env = {
-        **JOB["env"],
         **marks(run),
-        "ANSIBLE_COLLECTIONS_PATH": f"{TEMP}/collections",
         # So that Ansible packs each module once, as in the lab's other plays.
-        "ANSIBLE_CALLBACK_PLUGINS": f"{TEMP}/callback",
+        "ANSIBLE_CALLBACK_PLUGINS": f"{TEMP}/lib/callback",
         "GPULEASE_LAB_PACKED": f"{TEMP}/packed",
         "GPULEASE_LAB_EVENTS": f"{TEMP}/events",
-        "PLAYBOOK": f"{TEMP}/ansible-playbook",
-        "GITHUB_OUTPUT": f"{TEMP}/output",
         "RUNNER_TEMP": TEMP,
         "RUNNER_NAME": "runner-a",
     }
@@ -113,7 +111,7 @@ until simgpu state | grep -q {70 << 30}; do sleep 0.1; done
     # The same container does not make failed tests pass.
     host.write(f"{CHECKOUT}/verdict", leave + "exit 7")
     result = step(host, TESTS, 5)
-    assert result.rc == 125 and "exit code 7" in result.stdout.rpartition("::error")[2], result
+    assert result.rc == 7 and "::error title=restore_failed on runner-a::" in result.stdout, result
 
     # The last step stops tests whose first lines have come through the pipe. What they print is not their reason.
     host.write(f"{CHECKOUT}/verdict", leave + "echo '    reason: probe_failed'; exec sleep 601")
@@ -126,11 +124,11 @@ until simgpu state | grep -q {70 << 30}; do sleep 0.1; done
     assert host.ok("pgrep -xf 'sleep 601'"), shown()
     assert step(host, GIVE_BACK, 3) and not host.ok("pgrep -xf 'sleep 601'") and host.http("localhost:8000/health")
     wait_until(lambda: "\nexited " in shown(), 200, shown)
-    assert shown().endswith("::error title=Tests failed::See the log above.\nexited 1"), shown()
+    assert re.search("::error title=job_failed on runner-a::.*\nexited 143$", shown()), shown()
 
     host.run("simgpu fault mismatch")
     result = step(host, TESTS, 4)
-    assert result.rc == 123 and re.search("runner-a needs attention: probe_failed.*mismatch", result.stdout), result
+    assert result.rc == 123 and re.search("probe_failed on runner-a::.*mismatch", result.stdout), result
 
 
 def test_an_unmarked_server_in_a_runners_unit_is_left_over_unless_it_was_restored_there(gpus, reasons):
