@@ -25,7 +25,7 @@ argument_specs:
         type: str
         default: orphans
       clear_targets:
-        description: More holders to end, by process pattern or container name.
+        description: More to end, by process pattern or container name.
         type: raw
       clear_protect:
         description: What must not be ended.
@@ -115,7 +115,8 @@ argument_specs:
         type: raw
         default: 0
       pause_servers:
-        description: Pause only these, or add units, containers and processes. See M(gpulease.core.llm_pause).
+        description: The servers, units, containers or processes that may be paused. Include V(auto) for every
+          recognised LLM server, which is the default. See M(gpulease.core.llm_pause).
         type: raw
       pause_protect:
         description: What must not be paused.
@@ -135,7 +136,7 @@ argument_specs:
         description: How long a restored server may take to answer.
         type: raw
       pause_name:
-        description: The lease's name.
+        description: A name for this pause, by which the restore playbook can end it.
         type: str
         default: pause
       pause_state_dir: *state_dir
@@ -177,7 +178,7 @@ argument_specs:
         type: str
         default: auto
       hold_name:
-        description: The lease's name. A run of the train playbook with the same name takes the memory over.
+        description: The hold's name. A run of the train playbook with the same name takes the memory over.
         type: str
         default: train
       hold_state_dir: *state_dir
@@ -195,10 +196,10 @@ argument_specs:
       gpulease_hosts: *hosts
       gpulease_result_file: *result_file
       restore_name:
-        description: The one lease to release. The default is all of them.
+        description: Stop only the run, pause or hold with this name. The default is all of this account's.
         type: str
       restore_forget:
-        description: The steps to give up on. See M(gpulease.core.gpu_lease).
+        description: Paused servers to leave off, as the status playbook names them. See M(gpulease.core.gpu_lease).
         type: raw
       restore_remove_work:
         description: Also delete the work folder of O(restore_name), or of V(train), with all that jobs wrote there.

@@ -10,19 +10,19 @@ options:
   devices:
     description:
       - Indexes, UUIDs or PCI addresses, as a list, V(0,1) or V(0-3); or V(all); or V(cpu) for system memory.
-      - The default is the lease's devices, else all accelerators. What takes or clears devices then passes over a
-        small integrated chip beside a card.
+      - The default is the lease's devices, else all accelerators. A small integrated GPU beside a card is then not
+        borrowed, held or cleared.
       - Quote a PCI address, which YAML can read as a number.
     type: raw
   lease:
-    description: The lease's name. Each Unix account has its own leases.
+    description: The name of the lease, which is a booking of devices. Each Unix account has its own leases.
     type: str
     default: default
   token:
     description:
-      - The token that acquiring the lease returned. It names the lease by itself.
-      - With a token whose lease has ended, a call that takes something fails with the reason C(lease_lost).
-        Without a token, it acquires the lease if that is not held.
+      - The token that acquiring the lease returned. With it, O(lease) is not needed.
+      - If that lease has ended, a call that would pause, hold or start something fails with C(lease_lost).
+        Without a token, such a call opens the lease if it is not open.
     type: str
   state_dir:
     description:

@@ -21,8 +21,8 @@ options:
       - V(prepared) checks all that can be checked, and pulls the image. It needs no lease.
       - V(started) starts the job, and returns once O(ready) holds.
       - V(finished) starts the job, prints its log as it grows, and fails with C(job_failed) unless it exits with 0.
-      - With either, a running job with the same spec is attached to. V(finished) also returns the result of one that
-        ended before anyone waited for it.
+      - If the same job is already running, both follow it and start nothing. V(finished) also returns the result of
+        such a job that ended while nobody was waiting for it.
       - V(absent) stops the lease's job.
     type: str
     default: finished
@@ -84,7 +84,7 @@ options:
     type: raw
     default: 10m
   recreate:
-    description: Replace the lease's running job if its spec differs. Without this, that is C(busy).
+    description: If the lease is running a different job, replace it. Otherwise the call fails with C(busy).
     type: bool
     default: false
   max_time:
@@ -108,12 +108,13 @@ options:
     type: bool
     default: false
   job_id:
-    description: Only watch, or with V(absent) stop, the job with this id. Its spec is then not needed.
+    description: Only watch, or with V(absent) stop, the job with this id. Its other options are then not needed.
     type: str
   wait:
     description:
       - For V(finished). Return after this long even if the job is still running.
-      - V(turn) waits to the end if every host of the play has a fork, and else for a few seconds.
+      - V(turn) waits to the end if there are as many forks as hosts. Otherwise it returns after a few seconds, to give
+        the other hosts a turn.
     type: raw
   together:
     description: For V(finished). Return as soon as this task fails on another host.

@@ -21,7 +21,7 @@ SOURCES = sorted((REPO / "plugins").rglob("*.py"))
 OPEN_NO_LEASE = ("gpu_fetch", "gpu_info", "gpu_run_info", "gpu_upload", "gpu_usage_info", "gpu_vram_clear")
 IMPORT_LATE = {
     *("_daemons/programs", "_daemons/keeper", "_daemons/runner", "_daemons/regrowth", "_steps/hold_worker"),
-    *("_probe/nvidia", "_probe/ascend", "_usage/outputs"),  # the recorder's
+    *("_daemons/job_meter", "_probe/nvidia", "_probe/ascend", "_usage/outputs"),  # the recorder's
     "inventory/ray",  # a function that only older ansible-core has
 }
 

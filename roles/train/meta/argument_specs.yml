@@ -19,7 +19,7 @@ argument_specs:
         description: The image to run the job in. Without one, the job is a process on the host.
         type: str
       train_name:
-        description: The name of the job and of its lease.
+        description: The run's name. Runs with different names can work side by side, each with its own work folder.
         type: str
         default: train
       train_chdir:
@@ -55,14 +55,14 @@ argument_specs:
         type: str
         default: gpulease-results
       train_work:
-        description: Run in the work folder as an earlier run left it, although nothing is uploaded, set up or fetched.
+        description: Run in the work folder that an earlier run left, even without an upload, a setup or a fetch.
         type: bool
         default: false
       train_env:
-        description: Variables for the job, as a mapping or as C(NAME=value) lines.
+        description: Environment variables for the job, as a mapping or as C(NAME=value) lines.
         type: raw
       train_secret_env:
-        description: Variables that stay out of command lines, logs and results.
+        description: Environment variables that stay out of command lines, logs and results.
         type: raw
       train_wait:
         description: Whether to wait for the job. Either way the host restores when it exits.
@@ -76,7 +76,7 @@ argument_specs:
         type: raw
         default: 60s
       train_on_disconnect:
-        description: V(continue) or V(stop), for when the controller goes away. The default is V(continue), but
+        description: Whether the job should V(continue) or V(stop) if you disconnect. The default is V(continue), but
           V(stop) for a distributed run. With O(train_wait=false) the job always continues.
         type: str
       train_disconnect_timeout:
@@ -120,8 +120,7 @@ argument_specs:
           memory there is paused.
         type: raw
       train_pick:
-        description: Choose this many of the devices, each with the needed memory, preferring those that disturb
-          nobody.
+        description: Choose this many devices that have room, preferring those that nobody uses.
         type: raw
       train_wait_timeout:
         description: How long to wait for devices that are taken.
@@ -132,7 +131,8 @@ argument_specs:
         type: bool
         default: true
       train_servers:
-        description: Pause only these, or add units, containers and processes. See M(gpulease.core.llm_pause).
+        description: The servers, units, containers or processes that may be paused. Include V(auto) for every
+          recognised LLM server, which is the default. See M(gpulease.core.llm_pause).
         type: raw
       train_protect:
         description: What must be neither paused nor cleared.
@@ -152,7 +152,7 @@ argument_specs:
         description: How long a restored server may take to answer. The default is that of M(gpulease.core.llm_pause).
         type: raw
       train_clear:
-        description: First end stale holders of the devices. That cannot be undone.
+        description: First end the processes that killed jobs left on the devices. That cannot be undone.
         type: bool
         default: false
       train_clear_scope:
@@ -160,7 +160,7 @@ argument_specs:
         type: str
         default: orphans
       train_clear_targets:
-        description: More holders to clear, by process pattern or container name.
+        description: More to clear, by process pattern or container name.
         type: raw
       train_clear_grace:
         description: How long what is cleared has between SIGTERM and SIGKILL.
@@ -171,15 +171,15 @@ argument_specs:
         type: bool
         default: false
       train_record:
-        description: Whether to record the usage for the receipt.
+        description: Whether to record the devices' usage, for the summary and for reports.
         type: bool
         default: true
       train_idle_timeout:
-        description: The host releases the lease after this long without use, or V(never).
+        description: The host gives the devices back after this long without use, or V(never).
         type: raw
         default: 2m
       train_ttl:
-        description: The host releases the lease after this long, whatever is running.
+        description: The host gives the devices back after this long, and stops a job that is still running.
         type: raw
       train_state_dir:
         description: The folder on the host for records, receipts and logs.
@@ -189,14 +189,14 @@ argument_specs:
         type: raw
       train_hold_size:
         description:
-          - How much to hold. Without O(train_hold_after) or O(train_hold_lend), nothing is held.
+          - How much memory to hold. It has an effect only with O(train_hold_after) or O(train_hold_lend).
           - With O(train_hold_after), the default is the need, else all but 1 GiB.
         type: raw
       train_hold_lend:
         description:
           - How much of the hold the job gets, such as V(14GiB). The rest stays held. The default is all.
-          - With O(train_hold_size) and no O(train_hold_after), the hold lasts as long as the job. With neither, this
-            applies to the hold that the lease has already.
+          - With O(train_hold_size) and no O(train_hold_after), the hold ends with the job. On its own, this applies
+            to a hold that you made earlier under the same name.
         type: raw
       train_hold_image:
         description: An image with the vendor's runtime, for holding on a host that lacks it.

@@ -1,9 +1,19 @@
 ---
 # Whatever can fail or take long comes before anything is paused.
-- name: Check the job, and pull its image
-  ansible.builtin.include_tasks: "{{ _train_runtime }}"
-  vars:
-    _train_state: prepared
+- name: Upload the code
+  gpulease.core.gpu_upload:
+    lease: "{{ train_name }}"
+    state_dir: "{{ train_state_dir }}"
+    src: "{{ train_upload }}"
+    exclude: "{{ train_upload_exclude }}"
+    skip: "{{ [train_fetch_dest, gpulease_result_file | default('')] | select | list }}"
+    max_size: "{{ train_upload_max_size }}"
+    max_files: "{{ train_upload_max_files }}"
+  register: _train_uploaded
+  when: _train_uploads
+
+- name: Get the job ready
+  ansible.builtin.import_tasks: ready.yml
 
 - name: Check the hold, and pull its image
   gpulease.core.gpu_hold:
@@ -22,37 +32,54 @@
   ansible.builtin.include_tasks: "{{ _train_tasks }}/roll_call.yml"
   when: train_distributed | bool
 
-- name: Borrow the devices for the job
-  ansible.builtin.import_role:
-    name: gpulease.core.borrow
-    tasks_from: borrow.yml
-    rolespec_validate: false
-  vars:
-    borrow_tasks: "{{ _train_tasks }}/job.yml"
-    _train_state: "{{ 'finished' if train_wait | bool else 'started' }}"
-    borrow_name: "{{ train_name }}"
-    borrow_job: "{{ train_result.job }}"
-    borrow_keep_work: true
-    borrow_devices: "{{ train_devices }}"
-    borrow_need: "{{ (train_hold_size if _train_lends else '') or train_need }}"
-    borrow_pick: "{{ train_pick }}"
-    borrow_wait_timeout: "{{ train_wait_timeout }}"
-    borrow_pause: "{{ train_pause }}"
-    borrow_servers: "{{ train_servers }}"
-    borrow_protect: "{{ train_protect }}"
-    borrow_method: "{{ train_method }}"
-    borrow_exclusive: "{{ train_exclusive }}"
-    borrow_drain_timeout: "{{ train_drain_timeout }}"
-    borrow_health_timeout: "{{ train_health_timeout }}"
-    borrow_clear: "{{ train_clear }}"
-    borrow_clear_scope: "{{ train_clear_scope }}"
-    borrow_clear_targets: "{{ train_clear_targets }}"
-    borrow_clear_grace: "{{ train_clear_grace }}"
-    borrow_clear_remove_containers: "{{ train_clear_remove_containers }}"
-    borrow_record: "{{ train_record }}"
-    borrow_idle_timeout: "{{ train_idle_timeout }}"
-    borrow_ttl: "{{ train_ttl }}"
-    borrow_state_dir: "{{ train_state_dir }}"
+- name: Run the job, and bring its results back
+  block:
+    - name: Borrow the devices for the job
+      ansible.builtin.import_role:
+        name: gpulease.core.borrow
+        tasks_from: borrow.yml
+        rolespec_validate: false
+      vars:
+        borrow_tasks: "{{ _train_tasks }}/job.yml"
+        _borrow_first: "{{ _train_tasks ~ '/ready_late.yml' if _train_is_late else '' }}"
+        _train_state: "{{ 'finished' if train_wait | bool else 'started' }}"
+        borrow_name: "{{ train_name }}"
+        borrow_job: "{{ train_result.job }}"
+        borrow_keep_work: true
+        borrow_devices: "{{ train_devices }}"
+        borrow_need: "{{ (train_hold_size if _train_lends else '') or train_need }}"
+        borrow_pick: "{{ train_pick }}"
+        borrow_wait_timeout: "{{ train_wait_timeout }}"
+        borrow_pause: "{{ train_pause }}"
+        borrow_servers: "{{ train_servers }}"
+        borrow_protect: "{{ train_protect }}"
+        borrow_method: "{{ train_method }}"
+        borrow_exclusive: "{{ train_exclusive }}"
+        borrow_drain_timeout: "{{ train_drain_timeout }}"
+        borrow_health_timeout: "{{ train_health_timeout }}"
+        borrow_clear: "{{ train_clear }}"
+        borrow_clear_scope: "{{ train_clear_scope }}"
+        borrow_clear_targets: "{{ train_clear_targets }}"
+        borrow_clear_grace: "{{ train_clear_grace }}"
+        borrow_clear_remove_containers: "{{ train_clear_remove_containers }}"
+        borrow_record: "{{ train_record }}"
+        borrow_idle_timeout: "{{ train_idle_timeout }}"
+        borrow_ttl: "{{ train_ttl }}"
+        borrow_state_dir: "{{ train_state_dir }}"
+
+  always:
+    - name: Fetch the results
+      gpulease.core.gpu_fetch:
+        lease: "{{ train_name }}"
+        state_dir: "{{ train_state_dir }}"
+        job_id: "{{ train_result.job_id }}"
+        paths: "{{ train_fetch }}"
+        dest: "{{ train_fetch_dest or omit }}"
+        required: false
+      register: train_fetch_result
+      when: _train_fetches and train_result.job_id | default(none) is string and _train_has_ended
+      # What went wrong before matters more.
+      ignore_errors: "{{ _train_outcome != 'succeeded' or borrow_result | default({}) is failed }}"
 
 - name: Fail with the job, now that the host is restored
   gpulease.core.fail_with:

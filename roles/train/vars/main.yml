@@ -2,6 +2,8 @@
 # Whole paths: inside the borrow role, a bare name would also match a file beside the user's playbook.
 _train_tasks: "{{ role_path | dirname }}/train/tasks"
 _train_runtime: "{{ _train_tasks }}/{{ 'container' if train_image else 'process' }}.yml"
+# Before the job itself: its setup, or its check.
+_train_is_early: "{{ _train_state in ['set_up', 'prepared'] }}"
 _train_first: "{{ ansible_play_hosts_all[0] }}"
 _train_rendezvous:
   master_addr: >-
@@ -19,6 +21,15 @@ _train_usual_on_disconnect: "{{ 'stop' if train_distributed | bool else 'continu
 # This list, unlike the batch, keeps the hosts that drop out, so the answer cannot change during a run.
 _train_several_hosts: "{{ ansible_play_hosts_all | length > 1 }}"
 
+_train_uploads: "{{ train_upload not in ['', none] }}"
+_train_sets_up: "{{ train_setup not in ['', none, []] }}"
+_train_fetches: "{{ train_fetch not in ['', none, []] }}"
+_train_uses_work: "{{ train_work | bool or _train_uploads or _train_sets_up or _train_fetches }}"
+_train_upload_id: "{{ _train_uploaded.upload if _train_uploads else '' }}"
+_train_is_late: >-
+  {{ _train_uses_work and not ansible_check_mode and not borrow_job_id
+     and (not train_result.work_ready or (_train_uploads and _borrow_lease.upload | default('') != _train_upload_id)) }}
+
 _train_holds_after: "{{ train_hold_after not in ['', none] }}"
 _train_lends: "{{ train_hold_lend not in ['', none] }}"
 _train_holds: "{{ _train_holds_after or _train_lends }}"
@@ -26,4 +37,5 @@ _train_hold_size: "{{ train_hold_size or (train_need if _train_holds_after else 
 
 # A task that broke off before it could tell how the job stands has failed.
 _train_outcome: "{{ train_result.outcome | default('failed') }}"
+_train_has_ended: "{{ train_result.outcome is defined and not train_result.running }}"
 _train_failure_details: [exit_code, log_path, log_tail]
