@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from ..module_utils._system.quantities import GIB
 from ..plugin_utils._courier import Courier
 from ..plugin_utils._live import LiveAction, Result
 from ..plugin_utils._results import Results
@@ -22,6 +23,8 @@ class ActionModule(LiveAction):
             result = results.fetch(listing, self._task.check_mode)
         finally:
             courier.tidy()
+        if result["bytes"] >= GIB and "-C" in (self.get_connection_option("ssh_args") or "").split():
+            self.say(["SSH's compression slows large files down. Set Ansible's ssh_args without -C."])
         kept = {key: value for key, value in listing.items() if key not in ("name", "closed", "listing")}
         warnings = [*kept.pop("warnings", []), *result.pop("warnings")]
         return {**kept, **result, **({"warnings": warnings} if warnings else {})}

@@ -6,6 +6,7 @@ from __future__ import annotations
 import base64
 import io
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from ansible import constants
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
 from ..module_utils._flows.fetch import parcel
+from ..module_utils._system import files
 from ..module_utils._system.errors import Failure
 from ..module_utils._system.text import last_words
 from ._live import LiveAction, Result
@@ -31,6 +33,14 @@ class Courier:
         self._takes_files = True
         self._login: int | None = None
         self._on_host: set[str] = set()
+
+    def sign(self, path: str) -> None:
+        """Keep our parcels' name in this file. One that is there already names what a cut-off fetch left behind."""
+        if earlier := re.fullmatch("[0-9a-f]{32}", files.read_text(path) or ""):
+            self._name = earlier[0]
+            self._on_host.update(f"{folder}/{parcel.PREFIX}{self._name}" for folder in parcel.FOLDERS)
+        else:
+            files.overwrite(path, self._name.encode())
 
     @contextmanager
     def bring(self, want: list[list[Any]], budget: int) -> Iterator[tuple[list[Result], BinaryIO]]:
@@ -52,6 +62,7 @@ class Courier:
         if self._on_host:
             with suppress(AnsibleError):  # the next fetch sweeps up
                 self._action.run_program(["rm", "-f", *self._on_host])
+            self._on_host.clear()
 
     def _persist(self, request: Result) -> Result:
         for pause in _RETRY_AFTER:
@@ -64,8 +75,8 @@ class Courier:
             return self._ask(request)
         except AnsibleConnectionFailure as error:
             self._action.forget_remote_folder()
-            advice = "What has arrived is kept, and the fetch playbook goes on from there."
-            raise Failure("fetch_failed", f"The transfer was cut off: {last_words(str(error))} {advice}") from None
+            advice = "The fetch playbook goes on from where it stopped."
+            raise Failure("fetch_failed", f"The transfer was cut off. {advice} {last_words(str(error))}") from None
 
     def _ask(self, request: Result) -> Result:
         as_file = self._takes_files and request.get("budget", 0) > parcel.SMALL

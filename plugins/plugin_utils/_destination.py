@@ -44,6 +44,7 @@ class Destination:
         self.folder = folder
         # Beside the folder, where no name from the host reaches.
         self._drafts = os.path.join(os.path.dirname(folder), f".{os.path.basename(folder)}.partial")
+        self.signature = os.path.join(self._drafts, "parcel")
 
     @contextmanager
     def writing(self) -> Iterator[None]:

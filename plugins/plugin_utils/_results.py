@@ -15,17 +15,18 @@ from ..module_utils._flows.fetch import parcel
 from ..module_utils._system.errors import Failure, explain
 from ..module_utils._system.quantities import show_size
 from ..module_utils._system.text import counted, listed, printable
+from ._courier import Courier
 from ._destination import Destination, is_plain, kept_inside, safe_mode
-from ._transfer import Carrier, File, Transfer
+from ._transfer import File, Transfer
 
 DEFAULT_DEST = "gpulease-results"
 
 
 class Results:
-    def __init__(self, dest: object, host: str, carrier: Carrier, say: Callable[[list[str]], None]) -> None:
+    def __init__(self, dest: object, host: str, courier: Courier, say: Callable[[list[str]], None]) -> None:
         given = DEFAULT_DEST if options.blank(dest) else options.text(dest, "dest")
         self._base = os.path.abspath(os.path.expanduser(given))
-        self._host, self._carrier, self._say = host, carrier, say
+        self._host, self._courier, self._say = host, courier, say
         self._files: list[File] = []
         self._same: list[File] = []
         self._folders: list[tuple[bytes, int]] = []
@@ -37,7 +38,7 @@ class Results:
         """From the module's result to the task's."""
         folder = os.path.join(self._base, _as_folder(self._host), options.name(listing.get("name"), "lease"))
         self._destination = Destination(folder)
-        self._transfer = Transfer(self._carrier, self._destination, self._say)
+        self._transfer = Transfer(self._courier, self._destination, self._say)
         failure = None
         try:
             entries = parcel.decode(listing["listing"])
@@ -79,7 +80,9 @@ class Results:
 
     def _bring(self) -> None:
         destination, writing = self._destination, self._transfer.writing
-        destination.drop_drafts(keep={destination.draft(file.name, file.size, file.mtime) for file in self._files})
+        drafts = {destination.draft(file.name, file.size, file.mtime) for file in self._files}
+        destination.drop_drafts(keep={destination.signature, *drafts})
+        self._courier.sign(destination.signature)
         for name, mode in sorted(self._folders):
             with writing(name):
                 before = destination.find(name)
@@ -137,7 +140,7 @@ class Results:
         if failure and check_mode:  # a real fetch may first take the files back from a container
             result["warnings"] = [*result["warnings"], printable(failure, 2000)]
         elif failure:
-            lines = [*lines, failure] if changed else [failure]
+            lines = [*lines, failure] if files else [failure]
             result.update(failed=True, reason="fetch_failed", msg=printable(failure, 2000))
         return {**result, "summary": "\n".join(printable(line, 2000) for line in lines or ["Nothing was fetched."])}
 

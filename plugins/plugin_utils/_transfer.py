@@ -8,14 +8,15 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO
 
 from ..module_utils._flows.fetch import parcel
 from ..module_utils._system.errors import Failure
 from ..module_utils._system.quantities import MIB, show_duration, show_size
+from ._courier import Courier
 from ._destination import Destination
 
 # A parcel is sized to take about _PACE seconds, which is how often progress shows.
@@ -24,16 +25,6 @@ _SMALLEST_PARCEL = MIB
 _PACE = 5.0
 _MOST_FILES = 10_000
 _TRIES = 3
-
-
-class Carrier(Protocol):
-    """The way to a host. `Courier` is one."""
-
-    def bring(
-        self, want: list[list[Any]], budget: int
-    ) -> AbstractContextManager[tuple[list[dict[str, Any]], BinaryIO]]: ...
-
-    def checksum(self, source: str, size: int) -> object: ...
 
 
 @dataclass
@@ -49,8 +40,8 @@ class File:
 
 
 class Transfer:
-    def __init__(self, carrier: Carrier, destination: Destination, say: Callable[[list[str]], None]) -> None:
-        self._carrier, self._destination, self._say = carrier, destination, say
+    def __init__(self, courier: Courier, destination: Destination, say: Callable[[list[str]], None]) -> None:
+        self._courier, self._destination, self._say = courier, destination, say
         self._queue: deque[File] = deque()
         self.arrived: list[File] = []
         self.vanished: list[bytes] = []
@@ -105,7 +96,7 @@ class Transfer:
             if total >= budget:
                 break
         want = [[file.source, file.have, file.size if file.have else None] for file in asked]
-        with self._carrier.bring(want, min(budget, max(2 * total, parcel.SMALL))) as (pieces, data):
+        with self._courier.bring(want, min(budget, max(2 * total, parcel.SMALL))) as (pieces, data):
             if not 0 < len(pieces) <= len(asked):
                 raise ValueError("pieces that were not asked for")
             unfinished, offset = [], 0
@@ -158,7 +149,7 @@ class Transfer:
     def _is_as_on_host(self, file: File) -> bool:
         """A file that only grew still begins with what we have. One that was rewritten would be a mix."""
         with open(self._draft(file), "rb") as draft:
-            return parcel.checksum(draft, file.size) == self._carrier.checksum(file.source, file.size)
+            return parcel.checksum(draft, file.size) == self._courier.checksum(file.source, file.size)
 
     def _start_again(self, file: File) -> bool:
         os.unlink(self._draft(file))

@@ -206,7 +206,7 @@ def test_a_large_file_takes_little_memory_and_room_and_shows_progress(rig, monke
     assert rig.said[0] == "Fetching 24 MiB." and rig.said[2].startswith("Fetched 2 MiB of 24 MiB at ")
 
 
-def test_a_cut_keeps_the_last_good_copy_and_the_next_fetch_goes_on_from_there(rig):
+def test_a_cut_keeps_the_last_good_copy_and_the_next_fetch_goes_on_from_there(rig, monkeypatch):
     def cut(request):
         if request["want"][0][1] >= 2 * MIB:
             raise AnsibleConnectionFailure("Connection reset")
@@ -214,10 +214,11 @@ def test_a_cut_keeps_the_last_good_copy_and_the_next_fetch_goes_on_from_there(ri
     rig.write("model", data=b"good")
     rig.fetch("model")
     rig.write("model", data=(data := os.urandom(4 * MIB)))
-    rig.before_request = cut
-    assert rig.fetch("model")["reason"] == "fetch_failed"
+    with monkeypatch.context() as while_cut:
+        while_cut.setattr(rig, "before_request", cut)
+        while_cut.setattr(rig, "run_program", lambda argv: None)
+        assert rig.fetch("model")["reason"] == "fetch_failed" and os.listdir(rig.folder / "spool")
     assert (rig.dest / "model").read_bytes() == b"good" and rig.arrived() == ["model"]
-    rig.before_request = lambda request: None
     assert rig.fetch("model")["files"] == 1 and rig.requests[0]["want"][0][1] == 2 * MIB
     assert (rig.dest / "model").read_bytes() == data and os.listdir(rig.dest.parent) == ["train"]
 
@@ -276,6 +277,14 @@ def test_a_full_disk_is_named_and_costs_no_earlier_copy(rig, monkeypatch):
     result = rig.fetch("model")
     assert result["reason"] == "fetch_failed" and "No space left" in result["msg"]
     assert (rig.dest / "model").read_bytes() == b"good" and os.listdir(rig.dest.parent) == ["train"]
+
+
+def test_a_file_that_cannot_fit_is_refused_before_it_fills_the_disk(rig, monkeypatch):
+    rig.write("out/model", data=bytes(3 * MIB))
+    rig.write("out/metrics.json")
+    monkeypatch.setattr(_transfer.Destination, "free_bytes", lambda self: 2 * MIB)
+    assert "it needs 3 MiB, and the disk has 2 MiB free" in rig.fetch("out")["msg"]
+    assert rig.arrived() == ["out/metrics.json"]
 
 
 @pytest.mark.parametrize("name", ["../x", "a/../../x", "ROOT/x", "", ".", "a//b", "a\0b", 7])

@@ -133,7 +133,7 @@ def _in_container(store: Store, name: str, problem: str, program: str, *args: st
         run += [f"--volume={folder}:{folder}:ro" for folder in _HOST_PROGRAMS if os.path.isdir(folder)]
         output = engine.run(*run, f"--entrypoint={files.which(program)}", note["image"], *args, timeout=_TIMEOUT)
     if not output.ok:
-        needs = f"That takes the image {note['image']}, and {program} in it or on the host."
+        needs = f"That takes the image {note['image']}, with {program} in it or on the host. Root can do it by hand."
         raise Failure("engine_failed", f"{problem}: {output.complaint.rstrip('.')}. {needs}")
 
 

@@ -56,7 +56,9 @@ def run(call: Call) -> None:
             break
 
     if missing:
-        message = f"Nothing matches {listed(missing)}. {_what_there_is(start)}"
+        message = f"Nothing matches {listed(missing)}."
+        if not all(pattern.startswith(("/", "~/")) for pattern in missing):
+            message += " " + _what_there_is(start)
         if params["required"] and missing == patterns and not listing.closed:
             raise Failure("path_missing", message)
         call.warnings.append(message)
