@@ -9,7 +9,7 @@ const CHARTS = [
   { key: "utilization_percent", peak: "peak_utilization_percent", name: "Utilisation", colour: "utilisation",
     show: (value) => `${value}%`, top: () => 100 },
   { key: "used_mib", name: "Memory", colour: "memory",
-    show: (value) => `${+(value / 1024).toFixed(1)} GiB`, top: (most, device) => Math.max(most, device.total) },
+    show: (value) => `${+(value / 1024).toFixed(1)} GiB`, top: (most) => most },
   { key: "power_watts", name: "Power", colour: "power",
     show: (value) => `${value} W`, top: (most) => Math.ceil(most * 1.05 / 50) * 50 },
   { key: "temperature_celsius", name: "Temperature", colour: "heat",
@@ -55,9 +55,8 @@ function band(run, kind, from, to, y, height, least) {
 
 function chart(run, device, spec) {
   const values = numbers(device.series[spec.key]);
-  const known = values.filter((value) => value !== null);
-  if (!known.length) return `<figure><figcaption>${spec.name}</figcaption><div class="absent">Not reported</div></figure>`;
-  const top = spec.top(Math.max(...known), device) || 1;
+  if (values.every((value) => value === null)) return `<figure><figcaption>${spec.name}</figcaption><div class="absent">Not reported</div></figure>`;
+  const top = spec.top(device.most[spec.key]) || 1;
   const times = ticks(run);
   const grid = times.map((tick) => `M${tick.share * WIDTH},${TOP}V${HEIGHT}`).join("");
   const marks = device.phases.map(([kind, from, to]) => band(run, kind, from, to, LANES[kind], 4, 12) +

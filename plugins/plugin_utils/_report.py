@@ -137,7 +137,7 @@ def _row(at: int, run: Run) -> str:
         (_energy(devices), _show_energy),
     )
     cells = "".join(f'<td data-key="{-1 if value is None else value:f}">{show(value)}</td>' for value, show in figures)  # type: ignore[arg-type]
-    scope = " <small>job only</small>" if run["usage_covers"] == "job" else ""
+    scope = " <small>during the job</small>" if run["usage_covers"] == "job" else ""
     return (
         f'<tr><th data-key="{-at}"><a href="#run{at}">{_text(run["title"])}</a>{scope}</th>'
         f'<td data-key="{len(devices)}">{models}</td>'
@@ -149,7 +149,9 @@ def _row(at: int, run: Run) -> str:
 def _section(at: int, run: Run) -> str:
     notes = [_period([run])]
     if run["usage_covers"] == "job":
-        notes.append(f"figures are for the job of the lease {_text(run['lease'])}")
+        notes.append(f"figures are for everyone, during the job of the lease {_text(run['lease'])}")
+    if own := max((device.get("job_peak_bytes") or 0 for device in run["usage"]), default=0):
+        notes.append(f"the job's own peak {show_size(own)}")
     if run["suggested_need"]:
         notes.append(f"suggested need {_text(run['suggested_need'])}")
     devices = "".join(_device(at, number, device) for number, device in enumerate(run["usage"]))
@@ -200,8 +202,27 @@ def phases(events: Iterable[Mapping[str, Any]], end: float) -> list[tuple[str, f
     return sorted(found, key=lambda phase: phase[1])
 
 
+def _model(usage: Mapping[str, Any]) -> tuple[str, int]:
+    """Equal cards can differ by a few MiB, with their drivers."""
+    return usage["name"], round((usage["total_bytes"] or 0) / 2**30)
+
+
+def _scales(runs: list[Run]) -> dict[tuple[str, int], dict[str, float]]:
+    """The highest values of each model on any host, so that the charts of equal cards can be compared by eye."""
+    found: dict[tuple[str, int], dict[str, float]] = {}
+    for run in runs:
+        for usage in run["usage"]:
+            most = found.setdefault(_model(usage), {"used_mib": 0, "power_watts": 0, "temperature_celsius": 0})
+            most["used_mib"] = max(most["used_mib"], (usage["total_bytes"] or 0) / 2**20)
+            for key, before in most.items():
+                values = set(run["series"].get(usage["id"], {}).get(key, "").split(","))
+                most[key] = max([before, *(int(text[:20]) for text in values if text.isdecimal())])
+    return found
+
+
 def _data(runs: list[Run]) -> str:
     """Numbers and series only: no text from a host reaches the script."""
+    most = _scales(runs)
 
     def device(run: Run, usage: Mapping[str, Any]) -> dict[str, Any]:
         series = run["series"].get(usage["id"], {})
@@ -210,7 +231,7 @@ def _data(runs: list[Run]) -> str:
             "series": {
                 re.sub(r"\W", "", key): re.sub(r"[^0-9,-]", "", text) for key, text in series.items() if key != "gaps"
             },
-            "total": (usage["total_bytes"] or 0) / 2**20,
+            "most": most[_model(usage)],
             "gaps": [[float(start), float(end)] for start, end in series.get("gaps", [])],
             "phases": [phase for lease in leases for phase in phases(lease["events"], float(run["end"]))],
         }

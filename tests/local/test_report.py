@@ -62,6 +62,15 @@ def test_a_day_of_100_hosts_is_small_and_draws_only_what_is_near_the_screen(brow
     assert browser.value(count("svg")) < 800  # of 3,200
 
 
+def test_equal_cards_share_their_axes_across_hosts_and_others_have_their_own(browser, show):
+    def run(host, name, power):
+        return {"runs": [run_of(host, (row._replace(power=power) for row in rows(host, 1, 600, 10, name=name)))]}
+
+    show({"a": run("a", "H100", 90), "b": run("b", "H100", 640), "c": run("c", "L4", 60)})
+    browser.value("dispatchEvent(new Event('beforeprint'))")
+    assert re.findall(r"0 to (\d+) W", browser.value("document.body.innerText")) == ["700", "700", "100"]
+
+
 def test_the_table_is_in_natural_order_and_sorts_by_a_column(browser, show):
     loads = {"gpu10": 50, "gpu9": 20, "gpu11": 90}
     show({host: {"runs": [run_of(host, rows(host, 1, 600, 10, busy=busy))]} for host, busy in loads.items()})
