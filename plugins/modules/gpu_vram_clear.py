@@ -211,7 +211,7 @@ diagnostics:
     vendor_tools: {description: "The output of tools such as C(nvidia-smi), by name.", type: dict}
     gaps: {description: "What could not be seen, and why.", type: list, elements: str}
 summary:
-  description: A few lines for a person.
+  description: A few lines for a person. After a failure they have the gist of RV(diagnostics), as tables.
   returned: always
   type: str
   sample: Nothing was ended.

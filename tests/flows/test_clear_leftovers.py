@@ -197,8 +197,9 @@ def test_all_that_was_ended_is_named_with_its_reason_even_by_a_failure(host):
     ended = host.holder("0=30G --workers 9")
     host.holder("1=30G", under="nohup {}")
     result = host.failure("clear")
-    for text in (result["summary"], result["msg"].partition("Ended before that:")[2]):
-        assert all(re.search(rf"\(pid {pid}\b.*\): an orphan", text) for pid in ended), text
+    text = result["msg"].partition("Ended before that:")[2]
+    assert "orphan" not in result["summary"]  # to which the module adds the message
+    assert all(re.search(rf"\(pid {pid}\b.*\): an orphan", text) for pid in ended), text
 
 
 def test_the_foreign_pid_of_what_was_ended_is_not_called_spared(host):

@@ -15,7 +15,7 @@ from ..._system.quantities import show_size
 from ..._system.text import listed
 from .. import options
 from ..call import Call, Options
-from . import ending, report
+from . import ending, overview, report
 from .arguments import read_policy
 from .facts import gather
 from .lineage import AGENTS, line_of
@@ -43,7 +43,7 @@ OPTIONS: Options = {
 
 def run(call: Call) -> None:
     call.result.update(cleared=[], spared=[], devices=[], freed_bytes=0, spared_bytes=0, complete=False, diagnostics={})
-    clearing = None
+    clearing, problem = None, ""
     try:
         clearing = _Clearing(call)
         with calls.in_progress(None if call.check_mode else clearing.lease):
@@ -56,6 +56,7 @@ def run(call: Call) -> None:
     except Failure as failure:
         if clearing and clearing.gone and not call.check_mode:
             failure.msg += f"\nEnded before that:{report.grounds(clearing.gone, clearing.ids)}"
+        problem = failure.msg
         failure.details.setdefault("host_fault", failure.reason == "probe_failed")
         if failure.reason == "probe_failed":
             call.result["diagnostics"] = {"gaps": [failure.msg]}
@@ -65,7 +66,7 @@ def run(call: Call) -> None:
     finally:
         call.warnings += warnings()
         if clearing and clearing.looked:
-            clearing.tell()
+            clearing.tell(problem)
 
 
 def _own_lease(call: Call, store: Store) -> Lease | None:
@@ -247,7 +248,8 @@ class _Clearing:
         if mounted := [v.container for v in self.verdicts if v.reason == "mounted" and v.container]:
             raise attachments.claimed(mounted, self.devices)
 
-    def tell(self) -> None:
+    def tell(self, problem: str) -> None:
+        """`problem` is the message of a failure, which follows the summary."""
         call, ids = self.call, [*self.ids, *(device.id for device in self.facts.seen.siblings)]
         ended = self.gone
         spared = [verdict for verdict in self.verdicts if not verdict.end]
@@ -267,18 +269,23 @@ class _Clearing:
             spared_bytes=held,
             complete=self.facts.seen.complete,
         )
-        if ended:
+        if ended and "Ended before that:" in problem:
+            call.summary.append(f"Freed {show_size(freed)}.")
+        elif ended:
             act = "Would end" if call.check_mode else "Ended"
             call.summary.append(f"{act} these, freeing {show_size(freed)}:{report.grounds(ended, ids)}")
-        else:
+        elif "Nothing was ended." not in problem:
             call.summary.append("Nothing was ended.")
+        doubt = "The driver does not say who has {}; what was spared may hold it."
+        doubts = [doubt.format(show_size(sum(found.unexplained for found in unsure)))] if unsure else []
+        if "devices" in call.result["diagnostics"]:
+            call.summary += [*overview.lines(call.result["diagnostics"], problem), *doubts]
+            return
         suspects = [verdict for found in unsure for verdict in found.suspects]
         if kept := [v for v in spared if not v.holder or v.holder.bytes_on(ids) or v in suspects]:
             call.summary.append(f"Spared {listed(f'{report.describe(v, ids)} [{v.reason}]' for v in kept)}.")
         if held:
             call.summary.append(f"What was spared still holds {show_size(held)}.")
-        if unsure:
-            size = show_size(sum(found.unexplained for found in unsure))
-            call.summary.append(f"The driver does not say who has {size}; what was spared may hold it.")
+        call.summary += doubts
         free = listed(f"{show_size(device.free_bytes)} on {device.label}" for device in self.devices)
         call.summary.append(f"Free now: {free}.")
