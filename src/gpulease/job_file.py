@@ -19,6 +19,7 @@ from .mistakes import Mistake, likely
 _WHICH_RUN = {"train_name": "name", "train_state_dir": "state_dir"}
 _DESTINATIONS = {"attach": "fetch_dest", "fetch": "dest"}
 _COMING_BACK = ("attach", "logs", "fetch", "restore", "status")
+_UNSEEN = {"\t": "Indent with spaces, not tabs.", "\xa0": "It has a no-break space, which is no space to YAML."}
 
 
 def read(path: str, playbook: str) -> dict[str, Node]:
@@ -43,14 +44,16 @@ def read(path: str, playbook: str) -> dict[str, Node]:
             raise Mistake(f"{path}, line {line}: there is no variable {typed!r}. {_advice(name, playbook)}")
         if name in found:
             raise Mistake(f"{path}, line {line}: {typed} is set a second time.")
+        if name == "train_name" and (not node.value or node.tag.endswith(":null")):
+            raise Mistake(f"{path}, line {line}: the name is empty. Give one, or leave the line out.")
         found[name] = node
 
     if playbook in _COMING_BACK:
         carried = {**_WHICH_RUN, "train_fetch_dest": _DESTINATIONS.get(playbook)}
         # Without a name, `stop` would end every run, and not the file's.
-        if playbook == "restore" and {"train_command", "train_image"} & set(found):
+        if playbook == "restore" and "train_name" not in found and any(name.startswith("train_") for name in found):
             default = collection.variables("train")["train_name"]["default"]
-            found.setdefault("train_name", ScalarNode("tag:yaml.org,2002:str", default))
+            found["train_name"] = ScalarNode("tag:yaml.org,2002:str", default)
         for name, mine in carried.items():
             if name in found and f"{playbook}_{mine}" in own:
                 found.setdefault(f"{playbook}_{mine}", found[name])
@@ -69,7 +72,8 @@ def _entries(path: str) -> tuple[list[tuple[str, int, Node]], str]:
     except yaml.MarkedYAMLError as error:
         # Its own text would quote the line, which may hold a secret.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise Mistake(f"{path}{line}: this is not YAML: {error.problem}.") from None
+        advice = next((f" {text}" for sign, text in _UNSEEN.items() if sign.encode() in data), "")
+        raise Mistake(f"{path}{line}: this is not YAML: {error.problem}.{advice}") from None
     except (yaml.YAMLError, RecursionError):
         raise Mistake(f"{path} is not YAML text. Save it as UTF-8.") from None
     if top is None or top.value == "":

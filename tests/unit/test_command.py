@@ -244,6 +244,8 @@ def test_a_host_is_an_ssh_destination(destination, name, user, port):
         ("run h -f job.yml", "name: a\nsecret_env: A: hunter2", "line 2: this is not YAML"),
         ("run h -f job.yml", "need: {{ size }}", "quote a value that begins with {{"),
         ("run h -f job.yml", "protect: !llama", "quote a value that begins with !"),
+        ("run h -f job.yml", "env:\n\tA: a", "not tabs"),
+        ("stop h -f job.yml", "name:", "line 1: the name is empty"),
         ("run h -f job.yml", "- need: 1G", "must hold lines like"),
         ("run h -f job.yml", "need: \0", "is not YAML text"),
     ],
