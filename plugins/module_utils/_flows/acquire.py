@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._lease import release
 from .._lease.account import DEFAULT_IDLE_TIMEOUT, Account
-from .._probe.devices import read_devices, siblings
+from .._probe.devices import indexes, read_devices, siblings
 from .._probe.devices import warnings as driver_warnings
 from .._probe.model import CPU, Device, Snapshot
 from .._probe.snapshot import snapshot
@@ -71,7 +71,9 @@ def _acquire(call: Call, account: Account, request: Request) -> None:
     if existing and running and guest and request.job_key:
         call.notice(attaching_line(existing, running))
     left = [key for key in existing.devices if key not in device_ids] if existing and request.pick else []
-    outcome = f"Lease {account.ref.name} on {listed(device_ids)}" + (" is held already." if existing else ".")
+    outcome = f"Lease {account.ref.name} on {views.device_words(device_ids, indexes())}" + (
+        " is held already." if existing else "."
+    )
     if left:
         old = listed(device.label for device in siblings(devices) if device.id in left) or listed(left)
         outcome = f"Lease {account.ref.name} moves to {listed(one.label for one in devices)}: others now use {old}."

@@ -32,7 +32,7 @@ def run(call: Call, job: Job, runtime: Runtime, wait: float | None) -> None:
         call.result.update(engine=runtime.engine, work_ready=False)
         if call.check_mode:
             call.changed = True
-            call.summary.append(f"Would set up with {runtime.describe()}.")
+            call.notice(f"Would set up with: {runtime.describe()}")
             return
         job_id = _start(call, job, runtime, job.place, keeps)
         while not job_id and keeps and work_folder.running_setup(seen.store, job.place.name):
@@ -62,5 +62,5 @@ def _start(call: Call, job: Job, runtime: Runtime, place: Place, keeps: Lease | 
         release.clean_up(lease)
         lease.set_release_when_done(True)
         call.changed = True
-        call.notice(f"Setting up with {runtime.describe()}.")
+        call.notice(f"Setting up with: {runtime.describe()}")
         return launching.launch(lease, job, runtime, [], keeps)

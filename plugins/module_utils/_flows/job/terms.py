@@ -54,6 +54,7 @@ OPTIONS: Options = {
     },
     "log_cursor": {"type": "str"},
 }
+_SHELL = ["sh", "-c"]
 
 
 class Job(NamedTuple):
@@ -71,8 +72,9 @@ class Job(NamedTuple):
 
     @property
     def shown_command(self) -> str:
-        whole = shlex.join(masked(word, self.secret_env.values()) for word in self.command)
-        return printable(whole, 200)
+        words = [masked(word, self.secret_env.values()) for word in self.command]
+        as_typed = self.is_setup and len(words) == 3 and words[:2] == _SHELL
+        return printable("; ".join(words[2].strip().splitlines()) if as_typed else shlex.join(words), 200)
 
     def variables(self, job_id: str, work_path: str | None) -> dict[str, str]:
         """Ours, which every job gets."""
@@ -142,7 +144,7 @@ def _setup_of(job: Job, setup: object) -> Job:
     """The job's own command has been checked by now, so a slip in it costs no setup."""
     # People chain steps with &&, so text goes to a shell.
     is_script = isinstance(setup, str) and not re.fullmatch(r'\s*\[".*"\s*\]\s*', setup, re.DOTALL)  # a list as JSON
-    command = ["sh", "-c", options.text(setup, "setup")] if is_script else options.words(setup, "setup")
+    command = [*_SHELL, options.text(setup, "setup")] if is_script else options.words(setup, "setup")
     return job._replace(name=None, command=command, max_time=None, disconnect_timeout=None, fetch=[], is_setup=True)
 
 
