@@ -8,6 +8,12 @@
     __monitor_follows: >-
       {{ monitor_expect_hosts | default(0) | string | trim not in ['', '0']
          and monitor_state | default('') in ['', 'started'] }}
+  pre_tasks:
+    - name: Check the call
+      gpulease.core.check_call:
+        playbook: monitor
+        changes_hosts: false
+      tags: always
   roles:
     - gpulease.core.monitor
 

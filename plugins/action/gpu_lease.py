@@ -6,7 +6,7 @@ from __future__ import annotations
 import math
 import time
 
-from ..plugin_utils._live import ROUND, LiveAction, Result, seconds
+from ..plugin_utils._live import ROUND, LiveAction, Result, lease_of, seconds
 
 
 class ActionModule(LiveAction):
@@ -19,15 +19,22 @@ class ActionModule(LiveAction):
             return self._release(args)
         result = self._acquire(args)
         if result.get("token"):
-            stage = "job" if result.get("job_id") else "leased"
-            self.standing.update(stage=stage, name=args.get("lease"), idle_timeout=args.get("idle_timeout"))
+            self.standing.update(leased=True, idle_timeout=args.get("idle_timeout"), **lease_of(args))
+            self.standing.update(stage="job" if result.get("job_id") else "early")
         return result
 
+    def is_waiting(self, result: Result) -> bool:
+        return result.get("reason") == "busy"
+
     def _release(self, args: Result) -> Result:
-        if self.standing.read().get("stage") != "job":  # which the release may leave running
-            self.standing.update(stage="releasing")
+        has_job = self.standing.read().get("stage") == "job"  # which the release may leave running
+        self.standing.update(stage="job" if has_job else "releasing", **lease_of(args))
         result = self.call_module(args)
-        self.standing.update(stage="job" if self.standing.read().get("running") and result.get("lease") else "released")
+        if not (has_job and result.get("lease")):
+            self.standing.update(stage="released", leased=False)
+            for job in (result.get("receipt") or {}).get("jobs", []):
+                if job["job_id"] == self.standing.read().get("run"):
+                    self.standing.update(running=False, exit_code=job["exit_code"], stopped_by=job["stopped_by"])
         return result
 
     def _acquire(self, args: Result) -> Result:
@@ -35,7 +42,7 @@ class ActionModule(LiveAction):
         deadline = time.monotonic() + seconds(args, "wait_timeout", math.inf if never else 0)
         told = None
         result = self.call_module({**args, "wait_timeout": 0})
-        while result.get("reason") == "busy" and (left := deadline - time.monotonic()) > 0:
+        while self.is_waiting(result) and (left := deadline - time.monotonic()) > 0:
             if result["msg"] != told:
                 told = result["msg"]
                 self.say([f"Waiting. {told}"])

@@ -3,8 +3,9 @@
 
 from __future__ import annotations
 
-from ..plugin_utils import _screen
+from ..plugin_utils import _parting, _screen
 from ..plugin_utils._live import LocalAction, Result
+from ..plugin_utils._notes import Standing
 
 OPTIONS = {
     "registered_as": {"type": "str"},
@@ -12,6 +13,7 @@ OPTIONS = {
     "answer": {"type": "bool", "default": True},
     "status": {"type": "bool", "default": False},
     "of_play": {"type": "bool", "default": False},
+    "outcomes": {"type": "dict", "default": {}},
 }
 _ANSIBLES_OWN = ("ansible_facts", "changed", "deprecations", "failed", "invocation", "warnings")
 
@@ -22,7 +24,9 @@ class ActionModule(LocalAction):
         result = dict(self.variables[args["registered_as"]]) if args["registered_as"] else {}
         if args["status"]:
             self.standing.update(status={key: value for key, value in result.items() if key not in _ANSIBLES_OWN})
-        msg = result["summary"] if args["msg"] is None else args["msg"]
+        for host, outcome in args["outcomes"].items():
+            Standing(host).update(left_out=outcome.get("reason") and {key: outcome[key] for key in ("reason", "msg")})
+        msg = self._to_show(result["summary"] if args["msg"] is None else args["msg"])
         if _screen.setting.brief:  # which knows what has been said
             return {"changed": False, "msg": msg, "answer": args["answer"], "of_play": args["of_play"]}
         if not _screen.hides_line_breaks():
@@ -30,3 +34,12 @@ class ActionModule(LocalAction):
         if not self._task.no_log:
             _screen.say("" if args["of_play"] else self.host, msg.splitlines())
         return {"changed": False, "msg": msg}
+
+    def _to_show(self, text: str) -> str:
+        """Less what has been said as a warning, or is said as the failure. With the ways back to a job that is left."""
+        facts = self.standing.read()
+        elsewhere = [*facts.get("warned", []), facts.get("put_off")]
+        lines = [line for line in text.split("\n") if line not in elsewhere]
+        if facts.get("playbook") == "train" and facts.get("stage") == "job" and facts.get("running"):
+            lines += _parting.ways_back([self.host], facts)
+        return "\n".join(lines)

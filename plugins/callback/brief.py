@@ -34,7 +34,7 @@ from ansible import constants
 from ansible.plugins.callback import CallbackBase
 
 from ..plugin_utils import _controller, _failures, _screen
-from ..plugin_utils._events import COLLECTION, Event, event_of
+from ..plugin_utils._events import COLLECTION, Event, event_of, warnings_of
 
 # Whether or not they changed anything, someone waits to hear it.
 _ALWAYS_TOLD = (f"{COLLECTION}gpu_upload", f"{COLLECTION}gpu_fetch")
@@ -101,9 +101,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             _screen.say(event.host, [f"{status}: {event.task.get_name()}"], constants.COLOR_VERBOSE)
         if self._display.verbosity > 1:
             _screen.say(event.host, self._dump_results(event.result, indent=2).splitlines(), constants.COLOR_VERBOSE)
-        # From ansible-core 2.19 a warning is an object.
-        warnings = [getattr(getattr(one, "event", None), "msg", one) for one in event.result.get("warnings", [])]
-        self._say_once(event.host, (f"Warning: {warning}" for warning in warnings), constants.COLOR_WARN)
+        about = "" if event.action == f"{COLLECTION}check_call" else event.host
+        self._say_once(about, (f"Warning: {text}" for text in warnings_of(event.result)), constants.COLOR_WARN)
         return event
 
     def _succeeded(self, event: Event) -> None:
@@ -113,7 +112,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         if event.action == f"{COLLECTION}show":
             lines = values["msg"].splitlines()
             if values["answer"]:
-                _screen.answer("" if values["of_play"] else host, self._unsaid(host, lines, only_warnings=True))
+                _screen.answer("" if values["of_play"] else host, lines)
             else:
                 self._say_once(host, lines)
         elif event.action.rpartition(".")[2] == "debug":
@@ -139,10 +138,10 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         color = constants.COLOR_SKIP if ignored else constants.COLOR_ERROR
         _screen.say(host, [*lines, *["That failure is ignored."] * ignored], color)
 
-    def _unsaid(self, host: str, lines: Iterable[str], only_warnings: bool = False) -> list[str]:
+    def _unsaid(self, host: str, lines: Iterable[str]) -> list[str]:
         """A summary repeats what its steps have said. A row of a table or a log is never left out."""
         said, lines = self._said[host], list(lines)
-        new = [line for line in lines if line not in said or (only_warnings and not line.startswith("Warning: "))]
+        new = [line for line in lines if line not in said]
         said.update(line for line in lines if line[:1].isalnum())
         return new
 
@@ -154,8 +153,10 @@ _META = ("changed", "failed", "skipped", "item", "ansible_loop_var", "warnings",
 
 
 def _is_news(event: Event) -> bool:
-    """A playbook of ours shows its own summary, and a role its job's failure."""
+    """A playbook of ours shows its own summary, and a role its job's failure and what it has given back."""
     if not event.action.startswith(COLLECTION) or _screen.is_ours(event.task, "playbooks") or "reason" in event.result:
+        return False
+    if "receipts" in event.result and _screen.is_ours(event.task):
         return False
     return bool(event.result.get("changed")) or event.action in _ALWAYS_TOLD
 

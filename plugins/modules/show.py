@@ -35,6 +35,10 @@ options:
     description: Whether it is about all hosts, and so has no host's name before it.
     type: bool
     default: false
+  outcomes:
+    description: For the playbook's result file, the C(reason) and C(msg) of hosts that stay in the play when they fail.
+    type: dict
+    default: {}
   status:
     description: Whether the result is the C(status) of the playbook's result file.
     type: bool

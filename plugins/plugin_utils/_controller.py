@@ -45,7 +45,8 @@ class _Ending:
         """Following a job for nobody could take days. Anything else is short, and better finished."""
         if self.is_quiet or not setting.brief:
             return
-        if any(standing.read().get("stage") == "job" for standing in Standing.of_all()):
+        standings = [standing.read() for standing in Standing.of_all()]
+        if any(facts.get("stage") == "job" and facts.get("playbook") != "logs" for facts in standings):
             self.is_quiet = True
             os.kill(os.getpid(), signal.SIGINT)
 

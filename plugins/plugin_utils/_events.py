@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 COLLECTION = "gpulease.core."
@@ -16,6 +17,11 @@ class Event(NamedTuple):
     @property
     def action(self) -> str:
         return str(self.task.resolved_action or self.task.action)
+
+
+def warnings_of(result: Mapping[str, Any]) -> list[str]:
+    # From ansible-core 2.19 a warning is an object.
+    return [str(getattr(getattr(one, "event", None), "msg", one)) for one in result.get("warnings") or []]
 
 
 def event_of(told: Any) -> Event:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ansible.module_utils.parsing.convert_bool import boolean
 
 from ._fleet import outcome_of
-from ._live import LiveAction, Result, seconds
+from ._live import LiveAction, Result, lease_of, seconds
 from ._notes import Alarm
 from ._watch import Watch, is_running, turn_seconds
 
@@ -21,6 +21,7 @@ _FIRST_WAIT = 1.0
 class JobAction(LiveAction):
     def perform(self, args: Result) -> Result:
         state = args.get("state", "finished")
+        stage_before = self.standing.read().get("stage")
         if state in ("started", "finished", "set_up") and self.may_wait:
             self._note_the_start(args, state)
         if state not in ("finished", "set_up") or not self.may_wait:
@@ -32,15 +33,14 @@ class JobAction(LiveAction):
             result = self._finish(args, None)
         if state in ("started", "finished") and not self._task.async_val:
             result["outcome"] = outcome_of(result)
-        if not result.get("job_id") and self.standing.read().get("stage") == "starting":
-            self.standing.update(stage=self._stage_before)
+        if not result.get("job_id") and self.standing.read().get("stage") in ("starting", "setup"):
+            self.standing.update(stage=stage_before)
         return result
 
     def _note_the_start(self, args: Result, state: str) -> None:
-        self.standing.update(name=args.get("lease"), is_setup=state == "set_up")
-        self._stage_before = self.standing.read().get("stage")
+        self.standing.update(is_setup=state == "set_up", **({} if state == "set_up" else lease_of(args)))
         if not args.get("job_id"):
-            stops_after = args.get("disconnect_timeout") or "60s" if args.get("on_disconnect") == "stop" else False
+            stops_after = args.get("on_disconnect") == "stop" and (args.get("disconnect_timeout") or "60s")
             self.standing.update(stage="setup" if state == "set_up" else "starting", stops_after=stops_after)
 
     def _finish_together(self, args: Result) -> Result:

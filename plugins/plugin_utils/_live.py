@@ -40,6 +40,8 @@ class LiveAction(ActionBase):  # type: ignore[misc]
         finally:
             if self._requires_connection and not self._task.async_val:
                 self._remove_tmp_path(self._connection._shell.tmpdir)
+        if result.get("reason") == "job_failed" and _screen.is_ours(self._task):
+            self.standing.update(put_off=str(result["msg"]).split("\n")[0])
         return _failures.present(self._task, self.variables, result) if result.get("failed") else result
 
     def perform(self, args: Result) -> Result:
@@ -103,6 +105,11 @@ class LocalAction(LiveAction):
 
     _requires_connection = False
     _supports_async = False
+
+
+def lease_of(args: Result) -> Result:
+    """What a later call needs to find the same lease."""
+    return {"name": args.get("lease"), "state_dir": args.get("state_dir")}
 
 
 def seconds(args: Result, option: str, default: float) -> float:

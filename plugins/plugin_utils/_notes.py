@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
 from ansible import constants
+
+from ._events import warnings_of
 
 
 def _path(*subject: str) -> Path:
@@ -67,7 +70,7 @@ class Standing:
 
     def begin(self, **facts: Any) -> None:
         self._path.parent.mkdir(exist_ok=True)
-        draft = self._path.with_name(f"new-{self._path.name}")  # Ctrl-C can end a worker at any point
+        draft = self._path.with_name(f"new-{os.getpid()}")  # Ctrl-C can end a worker at any point
         draft.write_text(json.dumps(facts, default=str))
         draft.replace(self._path)
 
@@ -77,6 +80,8 @@ class Standing:
     def take(self, result: Mapping[str, Any]) -> None:
         """From any module's result. A setup's exit code is not the run's."""
         facts = {"receipt": result["receipt"]} if result.get("receipt") else {}
+        if warnings := warnings_of(result):
+            facts["warned"] = [*self.read().get("warned", []), *(f"Warning: {warning}" for warning in warnings)][-50:]
         if result.get("job_id") and "running" in result:
             if result.get("is_setup", self.read().get("is_setup")):
                 facts.update(stage="setup" if result["running"] else "early", is_setup=True)

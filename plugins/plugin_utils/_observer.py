@@ -65,14 +65,14 @@ class Observer(CallbackBase):  # type: ignore[misc]
         self._is_written = True
         files: dict[str, dict[str, Any]] = {self._path: {}} if self._path else {}
         standings = {standing.host: standing.read() for standing in Standing.of_all()}
+        named = [standing["result_file"] for standing in standings.values() if "result_file" in standing]
         for host in sorted({*standings, *(failed or ())}):
             standing = standings.get(host, {})
-            failure = standing.get("left_out", {})
-            if failed is None:
-                failure = _result_file.INTERRUPTED
-            elif host in failed:
-                failure = failure or self._failures.get(host, {"reason": "task_failed"})
-            if path := standing.get("result_file", self._path):
+            failure = standing.get("left_out") or {}
+            if not failure and (failed is None or host in failed):
+                failure = self._failures.get(host, _result_file.INTERRUPTED)
+            # A host that joined later, or failed before the first task, has named no file.
+            if path := standing.get("result_file") or self._path or next(iter(named), None):
                 files.setdefault(path, {})[host] = _result_file.entry(standing, failure)
         for path, entries in files.items():
             try:

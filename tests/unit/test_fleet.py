@@ -60,6 +60,8 @@ class Host:
     def say(self, lines):
         self.said += lines
 
+    answer = say
+
     def turn(self, seconds=math.inf, lost_peers=None, follow=True):
         """As a new task does, which has only the job's result."""
         watch = _watch.Watch(self, {"job_id": "1", "log_cursor": "start"}, PATIENCE)

@@ -10,8 +10,8 @@ argument_specs:
     version_added: 0.1.0
     options:
       borrow_tasks:
-        description: The file of tasks to run with the devices, as a path from the playbook's folder. They can use
-          C(borrow_token) and C(borrow_device_ids).
+        description: The file of tasks to run with the devices, as a path from the playbook's folder or C(~/).
+          They can use C(borrow_token) and C(borrow_device_ids).
         type: str
         required: true
       borrow_name:

@@ -5,6 +5,7 @@
     file: "{{ _borrow_file }}"
     apply:
       when: false
+  when: query('gpulease.core.misspelt', 'borrow', refuse=false) == []  # always true: it only warns
 
 - name: Borrow the devices
   ansible.builtin.import_tasks: borrow.yml

@@ -29,7 +29,8 @@ argument_specs:
         type: raw
         default: 24h
       monitor_dest:
-        description: A folder on the hosts for the files, which they may share. By default, the lease's folder.
+        description: A folder on the hosts for the files, which they may share. It may begin with C(~/). By default,
+          the lease's folder.
         type: str
         default: ""
       monitor_format:
@@ -48,13 +49,14 @@ argument_specs:
         type: str
         default: ""
       monitor_state_dir:
-        description: The folder on the hosts that holds the leases, if it is not the default.
+        description: The folder on the hosts that holds the leases, if it is not the default. It may begin with C(~/).
         type: str
         default: ""
       monitor_source:
         description:
           - What to report on. V(monitor) is this role's recording, and V(borrow) is what a borrow recorded.
-          - Or the absolute path of a folder of usage files on the host, such as shared storage.
+            V(any) is the newest of both.
+          - Or a folder of usage files on the host, such as shared storage. Its path begins with C(/) or C(~/).
         type: str
         default: monitor
       monitor_runs:

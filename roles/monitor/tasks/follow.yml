@@ -1,9 +1,9 @@
 ---
 - name: Check the number of hosts
-  ansible.builtin.assert:
-    that: monitor_expect_hosts | string | trim is match('0*[1-9][0-9]*$')
-    fail_msg: "monitor_expect_hosts: '{{ monitor_expect_hosts }}' is not a whole number above zero."
-    quiet: true
+  gpulease.core.fail_with:
+    reason: bad_argument
+    msg: "monitor_expect_hosts: '{{ monitor_expect_hosts }}' is not a whole number above zero."
+  when: monitor_expect_hosts | string | trim is not match('0*[1-9][0-9]*$')
 
 - name: Begin with the hosts that were there
   ansible.builtin.set_fact:
@@ -21,8 +21,9 @@
     __monitor_counted: ["{{ inventory_hostname }}"]
     __monitor_expected: "{{ monitor_expect_hosts }}"
 
-- name: Fail if a host was left out
-  ansible.builtin.fail:
+- name: Require every host
+  gpulease.core.fail_with:
+    reason: "{{ __monitor_nodes[__monitor_failed[0]].reason if __monitor_failed else 'unreachable' }}"
     msg: "{{ 'Not recorded: ' ~ __monitor_failed | join(', ') if __monitor_failed else 'No host joined.' }}"
   when:
     - __monitor_failed | length > 0 or __monitor_covered | length == 0

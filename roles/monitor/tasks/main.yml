@@ -13,15 +13,14 @@
       vars:
         __monitor_counted: "{{ ansible_play_hosts_all }}"
 
-    - name: Fail on a host that was left out
-      ansible.builtin.fail:
-        msg: "{{ __monitor_problem }}"
+    - name: Require every host
+      gpulease.core.fail_with:
+        reason: "{{ __monitor_nodes[inventory_hostname].reason }}"
+        msg: "{{ __monitor_nodes[inventory_hostname].msg }}"
       when:
-        - __monitor_problem | length > 0
+        - __monitor_nodes[inventory_hostname].msg | length > 0
         - __monitor_strict | bool
         - not __monitor_follows | default(false)
-      vars:
-        __monitor_problem: "{{ __monitor_nodes[inventory_hostname].problem }}"
 
 - name: Stop or report
   ansible.builtin.include_tasks: report.yml

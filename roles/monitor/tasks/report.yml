@@ -7,18 +7,20 @@
     state_dir: "{{ monitor_state_dir or omit }}"
   when: __monitor_state == 'stopped'
   register: __monitor_stopped
+  failed_when: false
   ignore_errors: true
   ignore_unreachable: true
 
 - name: Read the usage
   gpulease.core.gpu_usage_info:
     recorded_by: "{{ __monitor_source if __monitor_source in ['monitor', 'borrow'] else 'any' }}"
-    path: "{{ '' if __monitor_source in ['monitor', 'borrow'] else __monitor_source }}"
+    path: "{{ '' if __monitor_source in ['monitor', 'borrow', 'any'] else __monitor_source }}"
     lease: "{{ __monitor_lease }}"
     last: "{{ monitor_runs or 1 }}"
     state_dir: "{{ monitor_state_dir or omit }}"
   when: __monitor_stopped is not unreachable
   register: __monitor_read
+  failed_when: false
   ignore_errors: true
   ignore_unreachable: true
 
@@ -40,41 +42,56 @@
 
 - name: Note the outcome
   ansible.builtin.set_fact:
-    __monitor_nodes: "{{ {inventory_hostname: {'id': ray_node_id | default(''), 'problem': __monitor_problem}} }}"
+    __monitor_nodes: "{{ {inventory_hostname: __monitor_node} }}"
     __monitor_usage:
       runs: "{{ __monitor_read.runs | default([]) }}"
-      msg: "{{ __monitor_problem }}"
+      msg: "{{ __monitor_node.msg }}"
+      reason: "{{ __monitor_node.reason }}"
       readings: "{{ __monitor_usage.readings | default(0) | int + 1 }}"
   vars:
-    __monitor_steps: "{{ [__monitor_stopped, __monitor_read] + __monitor_fetched.results | default([]) }}"
+    __monitor_calls: "{{ [__monitor_stopped, __monitor_read] }}"
+    __monitor_copies: "{{ __monitor_fetched.results | default([]) }}"
     __monitor_problem: >-
-      {{ (__monitor_steps | select('unreachable') | list + __monitor_steps | select('failed') | list)
-         | map(attribute='msg') | first | default('') }}
+      {{ ((__monitor_calls + __monitor_copies) | select('unreachable') | list
+          + __monitor_calls | selectattr('msg', 'defined') | list + __monitor_copies | select('failed') | list)
+         | first | default({}) }}
+    __monitor_node:
+      id: "{{ ray_node_id | default('') }}"
+      msg: "{{ __monitor_problem.msg | default('') }}"
+      reason: >-
+        {{ 'unreachable' if __monitor_problem is unreachable
+           else __monitor_problem.reason | default('task_failed' if __monitor_problem else '') }}
 
 - name: Report
   ansible.builtin.import_tasks: write.yml
 
 - name: Say where it is
-  ansible.builtin.debug:
+  gpulease.core.show:
+    of_play: true
+    outcomes: "{{ __monitor_hosts | map('extract', hostvars, '__monitor_nodes') | list | combine }}"
     msg: |-
       {% set results = __monitor_results | dict2items -%}
       {{ __monitor_output }}/report.html {{ 'would cover' if ansible_check_mode else 'covers' }} {{
         results | selectattr('value.runs') | list | length }} of {{ results | length }} hosts.
       {%- for result in results if result.value.msg or not result.value.runs %}
 
-      {{ result.key }}: {{ result.value.msg | trim or 'No recorded run was found.' }}
+      {{ result.key }}: {{
+        (result.value.reason if __monitor_fails_itself | bool else result.value.msg | trim)
+        or 'No recorded run was found.' }}
       {%- endfor %}
+  when: query('gpulease.core.misspelt', 'monitor', refuse=false) == []  # always true: it only warns
   run_once: true  # noqa: run-once[task] (with the free strategy it only repeats)
 
 # Ansible ends the play when a whole batch fails, and the recorders of the later batches would run on.
-- name: Put the failure off until the last batch
+- name: Look ahead to the later batches
   ansible.builtin.set_fact:
     __monitor_put_off: "{{ __monitor_batch_failed and __monitor_more_batches | bool }}"
   vars:
     __monitor_batch_failed: "{{ ansible_play_batch | difference(__monitor_unread) | length == 0 }}"
 
-- name: Fail on a host that was left out
-  ansible.builtin.fail:
+- name: Require every host
+  gpulease.core.fail_with:
+    reason: "{{ __monitor_usage.reason or 'peer_failed' }}"
     msg: "{{ __monitor_usage.msg or 'Left out in an earlier batch: ' ~ __monitor_owed | join(', ') }}"
   when:
     - __monitor_strict | bool and not __monitor_put_off | bool

@@ -17,6 +17,7 @@
     loop_var: __monitor_host
   delegate_to: "{{ __monitor_host }}"
   register: __monitor_started
+  failed_when: false
   ignore_errors: true
   ignore_unreachable: true
   vars:
@@ -33,4 +34,7 @@
   vars:
     __monitor_node:
       id: "{{ hostvars[__monitor_one.__monitor_host].ray_node_id | default('') }}"
-      problem: "{{ __monitor_one.msg if __monitor_one is failed or __monitor_one is unreachable else '' }}"
+      msg: "{{ __monitor_one.msg | default('') }}"
+      reason: >-
+        {{ 'unreachable' if __monitor_one is unreachable
+           else __monitor_one.reason | default('task_failed' if __monitor_one.msg is defined else '') }}
