@@ -10,9 +10,10 @@ module: gpu_info
 short_description: Report accelerators, who holds their memory, leases and recent runs
 version_added: 0.1.0
 description:
-  - Reads NVIDIA, AMD, Ascend and Intel devices, and traces each holder to its unit, container or process.
+  - Reads NVIDIA, AMD, Ascend and Intel devices, and traces each holder, a process that has memory on one, to
+    its unit or container.
   - What is unknown is null, never zero. A broken driver fails with C(probe_failed); a host with no accelerator is fine.
-  - Everyone sees every account's claims. Root also sees other users' leases, runs and receipts.
+  - Everyone sees which devices every account has booked. Root also sees other users' leases, runs and receipts.
 author: gpulease contributors (@gpulease)
 extends_documentation_fragment:
   - gpulease.core._common

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: gpu_lease
-short_description: Claim devices, or give back all that was taken for them
+short_description: Book devices, or give them back and restore what was paused
 version_added: 0.1.0
 description:
-  - A lease is a named claim on some devices. The host records whatever is paused or started in it, and a keeper process
+  - A lease is a named booking of devices. The host records whatever is paused or started in it, and a keeper process
     there undoes it all if the controller does not.
   - Releasing ends the lease's job and hold, waits for their memory, brings the services back, checks that they answer,
     and leaves a receipt. It is safe to repeat and to interrupt.
@@ -27,7 +27,7 @@ attributes:
 options:
   state:
     description:
-      - V(acquired) on a name that is held joins that lease. The token is then a guest's, with which a release
+      - V(acquired) with the name of an open lease joins that lease as a guest. Releasing with a guest's token
         never stops a running job.
       - V(released) by name also ends the setup of that name, if one is running.
       - V(acquired) with O(token) changes the options that are given, and keeps the others.
@@ -44,8 +44,9 @@ options:
   need:
     description:
       - The memory that the work needs on each device. Other accounts see it in the lease's claim. It frees nothing.
-      - A device that another account has claimed is C(busy) unless this fits beside that claim.
-      - V(unknown) says that the work may take any amount. Left out, M(gpulease.core.llm_pause) can tell later.
+      - If another account has claimed the device and both do not fit, the call fails with C(busy).
+      - V(unknown) says that the work may take any amount. If you leave this out, the C(need) of a later
+        M(gpulease.core.llm_pause) is published instead.
     type: raw
     version_added: 0.2.0
   wait_timeout:
@@ -54,7 +55,8 @@ options:
     default: 0
   idle_timeout:
     description:
-      - Release after this long with no changing call, job, hold, or new process of this account on the devices.
+      - Release once the lease has been idle for this long. It is idle while it has no job or hold, no module is
+        changing it, and no process that this account started since has memory on the devices.
       - V(never) turns it off. A new lease gets V(1h) unless this is given.
     type: raw
   ttl:
@@ -62,7 +64,8 @@ options:
     type: raw
   job:
     description:
-      - What the lease is for. A second run that gives the same text joins it, and one that gives another is C(busy).
+      - Any text that identifies the work. A second run that gives the same text joins the lease. One that gives
+        another fails with C(busy).
       - The job modules return a suitable text as C(job).
     type: str
   record:
@@ -78,8 +81,8 @@ options:
     default: false
   forget:
     description:
-      - For V(released). Names of steps to drop without undoing them, such as a service that should stay off.
-      - A job or hold is dropped only after an attempt to end it has failed.
+      - For V(released). Paused servers to leave off, by the names that M(gpulease.core.gpu_info) shows.
+      - A job or hold can be named too, but is given up on only after an attempt to end it has failed.
     type: raw
 seealso:
   - module: gpulease.core.gpu_info
@@ -251,6 +254,11 @@ receipt:
         total_bytes: {description: Its memory., type: int, sample: 85520809984}
         sampled_seconds: {description: How much time the samples cover. Gaps do not count., type: float, sample: 5412.0}
         peak_used_bytes: {description: "The most memory in use, by anyone.", type: int, sample: 47244640256}
+        job_peak_bytes:
+          description: The most that the lease's own jobs had there. Null if they used none, or it cannot be told.
+          type: int
+          sample: 40802189312
+          version_added: 0.2.0
         mean_utilization_percent: {description: The mean utilisation., type: float, sample: 91.4}
         p95_utilization_percent:
           description: The utilisation that was not exceeded 95% of the time.
@@ -261,8 +269,14 @@ receipt:
         energy_watt_hours: {description: The energy used in the sampled time., type: float, sample: 769.7}
         peak_temperature_celsius: {description: The highest temperature., type: float, sample: 74.0}
     usage_path: {description: "The CSV file of the samples, or null.", type: str}
-    peak_used_bytes: {description: "The highest peak of any device, or null.", type: int, sample: 47244640256}
-    suggested_need: {description: "The C(need) to ask for next time, or null.", type: str, sample: 48GiB}
+    peak_used_bytes:
+      description: The highest peak of any device, by everyone together, or null.
+      type: int
+      sample: 47244640256
+    suggested_need:
+      description: The C(need) to ask for next time, from the jobs' own peak. Null unless they succeeded and it is known.
+      type: str
+      sample: 48GiB
     missing:
       description:
         - What was up before the first pause, and down after the last restore. At most 40.

@@ -25,6 +25,7 @@ FLOWS = {
     for name, module in {
         "lease": "lease",
         "info": "info",
+        "run": "run_info",
         "monitor": "monitor",
         "usage": "usage",
         "pause": "pause.flow",

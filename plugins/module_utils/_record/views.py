@@ -123,9 +123,8 @@ def receipt_lines(
     lines = [job_line(job, with_log=with_log)] if job else []
     if job and last and job["job_id"] != last["job_id"]:
         lines.append(f"Its lease went on to later runs, the last of which was {last['job_id']}.")
-    elif receipt["peak_used_bytes"] is not None:
-        advice = f" Next time, ask for need: {receipt['suggested_need']}." if receipt.get("suggested_need") else ""
-        lines.append(f"Peak memory in use: {show_size(receipt['peak_used_bytes'])}.{advice}")
+    else:
+        lines += _peak_lines(receipt)
     lines += [restored_line(entry) for entry in receipt["paused"]]
     if not receipt["paused"] and receipt["devices"]:
         did_pause = any(event["event"] == "paused" for event in receipt["events"])
@@ -136,6 +135,16 @@ def receipt_lines(
     devices = device_words(receipt["devices"], {**used, **receipt.get("indexes", {}), **(indexes or {})})
     where = f" on {devices}" if receipt["devices"] else ""
     return [*lines, f"Lease {receipt['name']}{where} ended: {receipt['released_because']}."]
+
+
+def _peak_lines(receipt: Receipt) -> list[str]:
+    """One line, or none. A receipt of release 0.1.0 may have advice that counted a neighbour, so that is left out."""
+    own = max((size for one in receipt["usage"] if isinstance(size := one.get("job_peak_bytes"), int)), default=0)
+    if own:
+        advice = f" Next time, ask for need: {receipt['suggested_need']}." if receipt["suggested_need"] else ""
+        return [f"Peak memory of the {'jobs' if receipt['jobs'][1:] else 'job'}: {show_size(own)}.{advice}"]
+    peak = receipt["peak_used_bytes"]
+    return [] if peak is None else [f"Peak memory in use, by everyone together: {show_size(peak)}."]
 
 
 def staying_lines(lease: Lease, work: list[JobStep | HoldStep]) -> list[str]:
