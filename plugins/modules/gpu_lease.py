@@ -274,7 +274,7 @@ receipt:
       type: int
       sample: 47244640256
     suggested_need:
-      description: The C(need) to ask for next time, from the jobs' own peak. Null unless they succeeded and it is known.
+      description: The C(need) to ask for next time, from the jobs' own peak. Null after a failure, or if unknown.
       type: str
       sample: 48GiB
     missing:
