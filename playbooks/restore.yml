@@ -23,3 +23,10 @@
     - name: Summary
       gpulease.core.show:
         registered_as: restore_result
+
+    - name: Remove the work folder
+      gpulease.core.gpu_upload:
+        state: absent
+        lease: "{{ restore_name | default('') or 'train' }}"
+        state_dir: "{{ restore_state_dir | default(omit) }}"
+      when: restore_remove_work | default(false, true) | bool

@@ -36,8 +36,9 @@ from ansible.plugins.callback import CallbackBase
 from ..plugin_utils import _controller, _failures, _screen
 from ..plugin_utils._events import COLLECTION, Event, event_of, warnings_of
 
-# Whether or not they changed anything, someone waits to hear it.
-_ALWAYS_TOLD = (f"{COLLECTION}gpu_upload", f"{COLLECTION}gpu_fetch")
+# What these did for a role is in its summary.
+_IN_THE_SUMMARY = ("gpu_lease", "gpu_process", "gpu_container", "gpu_monitor")
+_META = ("changed", "failed", "skipped", "item", "ansible_loop_var", "warnings", "deprecations")
 
 
 class CallbackModule(CallbackBase):  # type: ignore[misc]
@@ -66,7 +67,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def v2_runner_on_ok(self, result: Any) -> None:
         event = self._begin(result, "changed" if result.is_changed() else "ok")
-        if "results" not in event.result or not _loops(event.task):
+        if not _sums_up_a_loop(event):
             self._succeeded(event)
 
     def v2_runner_item_on_ok(self, result: Any) -> None:
@@ -74,7 +75,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
         event = self._begin(result, "failed")
-        if "results" not in event.result or not _loops(event.task):
+        if not _sums_up_a_loop(event):
             self._failed(event, bool(ignore_errors))
 
     def v2_runner_item_on_failed(self, result: Any) -> None:
@@ -126,17 +127,18 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         host, task, values = event
         ours = _screen.is_ours(task)
         passed_on = event.action == f"{COLLECTION}fail_with" and values.get("msg") == self._last_failure.get(host)
-        if (ignored and ours) or passed_on:
+        if (ignored and ours and "reason" not in values) or passed_on:
             return
         self._last_failure[host] = values.get("msg", "A task failed.")
         if "reason" in values and "censored" not in values:
             lines = _failures.lines_of(host, values)
-            lines = self._unsaid(host, lines) if ours else lines
+            unsaid = self._unsaid(host, lines)
+            lines = unsaid if ours else lines  # one's own task may fail twice in the same way
         else:
             item = f" for {_text(self._get_item_label(values))}" if "ansible_loop_var" in values else ""
-            lines = f"The task '{task.get_name()}' failed{item}: {_complaint(values)}".splitlines()
+            lines = f"The task '{task.name or task.action}' failed{item}: {_complaint(values)}".splitlines()
         color = constants.COLOR_SKIP if ignored else constants.COLOR_ERROR
-        _screen.say(host, [*lines, *["That failure is ignored."] * ignored], color)
+        _screen.say(host, [*lines, "That failure is ignored."] if ignored and not ours else lines, color)
 
     def _unsaid(self, host: str, lines: Iterable[str]) -> list[str]:
         """A summary repeats what its steps have said. A row of a table or a log is never left out."""
@@ -149,16 +151,19 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         _screen.say(host, self._unsaid(host, lines), color)
 
 
-_META = ("changed", "failed", "skipped", "item", "ansible_loop_var", "warnings", "deprecations")
-
-
 def _is_news(event: Event) -> bool:
-    """A playbook of ours shows its own summary, and a role its job's failure and what it has given back."""
-    if not event.action.startswith(COLLECTION) or _screen.is_ours(event.task, "playbooks") or "reason" in event.result:
+    """Whether a module's summary is worth a line now. Our playbooks show their own, and an upload says its own."""
+    module = event.action.removeprefix(COLLECTION)
+    if module in (event.action, "gpu_upload") or "reason" in event.result or _screen.is_ours(event.task, "playbooks"):
         return False
-    if "receipts" in event.result and _screen.is_ours(event.task):
+    if _screen.is_ours(event.task) and module in _IN_THE_SUMMARY and not event.task.check_mode:
         return False
-    return bool(event.result.get("changed")) or event.action in _ALWAYS_TOLD
+    return bool(event.result.get("changed"))
+
+
+def _sums_up_a_loop(event: Event) -> bool:
+    """Each of its items has been told of already."""
+    return _loops(event.task) and ("results" in event.result or "censored" in event.result)
 
 
 def _loops(task: Any) -> bool:

@@ -15,7 +15,7 @@ from typing import Any, TextIO
 from ansible import context
 
 from . import _parting
-from ._notes import Standing
+from ._notes import Note, Standing
 from ._screen import setting
 
 
@@ -31,30 +31,43 @@ def attend() -> None:
     atexit.register(ending.on_exit)
 
 
+def leave_if_unread() -> None:
+    """In a worker that follows a job, which could take days. Any other task is short, and better finished."""
+    controller = multiprocessing.parent_process()
+    if controller and controller.pid == os.getppid() and _unread().claim():
+        # Not from the controller, which would hang if its signal found this worker writing to their queue.
+        os.kill(os.getppid(), signal.SIGINT)
+
+
+def _unread() -> Note:
+    return Note("closed pipe")
+
+
 class _Ending:
     def __init__(self) -> None:
         self.ansibles_handler: Any = signal.getsignal(signal.SIGINT)
         self._is_interrupted = False
-        self.is_quiet = False
+        self._has_lost_its_reader = False
+
+    @property
+    def is_quiet(self) -> bool:
+        """Ansible would say that the user has interrupted it."""
+        return self._is_interrupted and self._has_lost_its_reader
 
     def on_interrupt(self, number: int, frame: object) -> None:
         self._is_interrupted = True
         self.ansibles_handler(number, frame)
 
     def on_closed_pipe(self) -> None:
-        """Following a job for nobody could take days. Anything else is short, and better finished."""
-        if self.is_quiet or not setting.brief:
-            return
-        standings = [standing.read() for standing in Standing.of_all()]
-        if any(facts.get("stage") == "job" and facts.get("playbook") != "logs" for facts in standings):
-            self.is_quiet = True
-            os.kill(os.getpid(), signal.SIGINT)
+        if setting.brief and not self._has_lost_its_reader:
+            self._has_lost_its_reader = True
+            _unread().write(True)
 
     def on_exit(self) -> None:
         if self._is_interrupted:
-            stream = sys.__stderr__ if self.is_quiet else sys.stderr
+            self._has_lost_its_reader = False
             lines = _parting.after_interrupt({standing.host: standing.read() for standing in Standing.of_all()})
-            print("".join(f"{line}\n" for line in lines), end="", file=stream)
+            print("".join(f"{line}\n" for line in lines), end="", file=sys.stderr)
 
 
 class _LiveStream:
@@ -63,7 +76,6 @@ class _LiveStream:
     def __init__(self, stream: TextIO, ending: _Ending) -> None:
         self._stream = stream
         self._ending = ending
-        self._is_closed = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -74,9 +86,7 @@ class _LiveStream:
                 self._stream.write(text)
                 self._stream.flush()
         except BrokenPipeError:
-            self._is_closed = True
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
-        if self._is_closed:
             self._ending.on_closed_pipe()
         return len(text)

@@ -30,7 +30,7 @@ def lines_of(host: str, failure: Mapping[str, Any]) -> list[str]:
 
 def present(task: Any, variables: Mapping[str, Any], failure: dict[str, Any]) -> dict[str, Any]:
     """The result that the task should fail with."""
-    if _screen.setting.brief or task.no_log or not _is_final(task) or failure.get("reason") in (None, "internal_error"):
+    if _screen.setting.brief or task.no_log or failure.get("reason") in (None, "internal_error"):
         return failure
     host = str(variables["inventory_hostname"])
     shortened = _screen.only_prints_results() and not _is_read(task)
@@ -51,10 +51,6 @@ def whole_message(host: str, failure: Mapping[str, Any]) -> str:
     """Also of a failure that was shortened."""
     msg, last = str(failure.get("msg", "")), Note("failure", host).read()
     return str(last["msg"]) if last and last["first"] == msg else msg
-
-
-def _is_final(task: Any) -> bool:
-    return _screen.is_ours(task) and not (task.failed_when or task.ignore_errors or task.loop)
 
 
 def _is_read(task: Any) -> bool:

@@ -19,6 +19,10 @@ _FIRST_WAIT = 1.0
 
 
 class JobAction(LiveAction):
+    @property
+    def fails_at_once(self) -> bool:
+        return self._task.args.get("state") in ("prepared", "set_up") or super().fails_at_once
+
     def perform(self, args: Result) -> Result:
         state = args.get("state", "finished")
         stage_before = self.standing.read().get("stage")
@@ -38,7 +42,7 @@ class JobAction(LiveAction):
         return result
 
     def _note_the_start(self, args: Result, state: str) -> None:
-        self.standing.update(is_setup=state == "set_up", **({} if state == "set_up" else lease_of(args)))
+        self.standing.update(is_setup=state == "set_up", **lease_of(args))
         if not args.get("job_id"):
             stops_after = args.get("on_disconnect") == "stop" and (args.get("disconnect_timeout") or "60s")
             self.standing.update(stage="setup" if state == "set_up" else "starting", stops_after=stops_after)

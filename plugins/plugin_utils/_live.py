@@ -32,6 +32,8 @@ class LiveAction(ActionBase):  # type: ignore[misc]
         self.variables = task_vars or {}
         self.host = str(self.variables["inventory_hostname"])
         self.standing = Standing(self.host)
+        if self._requires_connection and _screen.is_ours(self._task, "playbooks"):
+            self.standing.update(**{key: value for key, value in lease_of(self._task.args).items() if value})
         try:
             result = self.perform(dict(self._task.args))
         except Failure as failure:
@@ -40,12 +42,21 @@ class LiveAction(ActionBase):  # type: ignore[misc]
         finally:
             if self._requires_connection and not self._task.async_val:
                 self._remove_tmp_path(self._connection._shell.tmpdir)
-        if result.get("reason") == "job_failed" and _screen.is_ours(self._task):
-            self.standing.update(put_off=str(result["msg"]).split("\n")[0])
-        return _failures.present(self._task, self.variables, result) if result.get("failed") else result
+        if not _screen.is_ours(self._task):
+            return result
+        if result.get("failed") and self.fails_at_once:
+            return _failures.present(self._task, self.variables, result)
+        if (later := result.get("failure", result)).get("reason") in ("job_failed", "setup_failed"):
+            self.standing.update(put_off=str(later["msg"]).split("\n")[0])
+        return result
 
     def perform(self, args: Result) -> Result:
         return self.call_module(args)
+
+    @property
+    def fails_at_once(self) -> bool:
+        """Else the role that has this task goes on, and fails later."""
+        return not self._task.failed_when
 
     @property
     def may_wait(self) -> bool:
@@ -91,6 +102,7 @@ class LiveAction(ActionBase):  # type: ignore[misc]
 
     def answer(self, lines: list[str]) -> None:
         """What was asked for, such as a job's lines."""
+        _controller.leave_if_unread()
         if not self._task.no_log:
             _screen.answer(self.host, lines)
 
@@ -109,6 +121,8 @@ class LocalAction(LiveAction):
 
 def lease_of(args: Result) -> Result:
     """What a later call needs to find the same lease."""
+    if args.get("token") and not args.get("lease"):  # as when it was acquired
+        return {}
     return {"name": args.get("lease"), "state_dir": args.get("state_dir")}
 
 

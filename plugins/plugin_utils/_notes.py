@@ -39,6 +39,14 @@ class Note:
     def erase(self) -> None:
         self._path.unlink(missing_ok=True)
 
+    def claim(self) -> bool:
+        """Erase it. Of all who try, one is told that it was there."""
+        try:
+            self._path.unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
 
 class Alarm:
     """The hosts on which a task has failed, for those on which it still runs."""

@@ -41,10 +41,13 @@ def after_interrupt(standings: Mapping[str, Facts]) -> list[str]:
 def _state(facts: Facts) -> tuple[str, tuple[str, ...]]:
     """How the hosts stand, and what can be done next."""
     stage, playbook, stops_after = facts.get("stage"), facts.get("playbook"), _duration(facts.get("stops_after"))
+    if playbook in ("logs", "status", "fetch"):
+        return "", ()
+    if playbook in ("pause", "hold") and "name" in facts:
+        return f"If the {playbook} on {_HOSTS} had begun, it lasts until its time is up.", ("release",)
     if stage == "setup":
-        fate = f"is stopped within {stops_after}" if stops_after else "goes on to its end"
-        return f"The setup on {_HOSTS} {fate}. The job was not started: run again for that.", ()
-    if stage in ("starting", "job") and playbook != "logs":
+        return f"The setup on {_HOSTS} goes on to its end. The job was not started: run again for that.", ()
+    if stage in ("starting", "job"):
         job = f"The job on {_HOSTS}" + ("" if stage == "job" else " may have started. If so, it")
         if stops_after:
             return f"{job} is stopped in {stops_after} unless you attach, since on_disconnect is stop.", _TO_A_JOB

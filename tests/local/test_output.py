@@ -33,7 +33,7 @@ class Call:
 
     @property
     def rc(self):
-        return self.process.wait(300)
+        return self.process.wait(120)
 
     @property
     def out(self):
@@ -45,13 +45,13 @@ class Call:
 
     @property
     def result(self):
-        self.process.wait(300)
+        self.process.wait(120)
         return json.loads((self.folder / "result.json").read_text())
 
     def interrupt_at(self, text):
         wait_until(lambda: text in repr(self), 120, self.__repr__)
         os.killpg(self.process.pid, signal.SIGINT)
-        self.process.wait(300)
+        self.process.wait(120)
 
 
 @pytest.fixture
@@ -60,7 +60,8 @@ def call(play, tmp_path):
     (tmp_path / "ssh").write_text(NO_ROUTE)
     (tmp_path / "ssh").chmod(0o755)
     (tmp_path / "empty.cfg").touch()
-    hosts = {"here": {"ansible_connection": "local"}, "far": {"ansible_ssh_executable": str(tmp_path / "ssh")}}
+    here = {"ansible_connection": "local", "ansible_python_interpreter": TARGET_PYTHON}
+    hosts = {"here": here, "far": {"ansible_ssh_executable": str(tmp_path / "ssh")}}
     (tmp_path / "hosts.json").write_text(json.dumps({"all": {"hosts": hosts}}))
     calls = []
 
@@ -72,7 +73,7 @@ def call(play, tmp_path):
         given = {f"{name}_state_dir": str(play.state_dir) for name in ("train", "borrow", "status", "monitor")}
         # A need that is always met: nothing of this machine's is ever paused.
         given.update(train_devices="cpu", borrow_devices="cpu", train_need="1MiB", borrow_need="1MiB")
-        given.update(ansible_python_interpreter=TARGET_PYTHON, gpulease_result_file="result.json")
+        given.update(gpulease_result_file="result.json")
         (folder / "vars.json").write_text(json.dumps({**given, **(variables or {})}))
         settings = {
             "ANSIBLE_CONFIG": str(tmp_path / "empty.cfg"),
@@ -185,6 +186,7 @@ def test_brief_shows_the_end_of_a_log_that_was_not_followed(call, play):
         ({"train_maxtime": "1h"}, "bad_argument", "Did you mean train_max_time?"),
         ({"train_wait": "perhaps"}, "bad_argument", "train_wait"),
         ({"train_command": "no-such-program"}, "command_missing", "no-such-program"),
+        ({"train_setup": "exit 3"}, "setup_failed", "exit code 3"),
     ],
 )
 def test_a_refusal_is_short_and_reaches_the_result_file(call, play, variables, reason, words):
@@ -225,6 +227,16 @@ def test_lines_reach_a_file_at_once_and_ctrl_c_gives_a_way_to_stop_the_job(call,
     settings = {**os.environ, "ANSIBLE_CONFIG": str(REPO / "ansible.cfg"), "LC_ALL": "C.UTF-8"}
     subprocess.run([ANSIBLE_PLAYBOOK, *stop[1:]], env=settings, stdin=subprocess.DEVNULL, check=True, timeout=300)
     assert play.receipts()["mine"]["jobs"][0]["job_id"] == outcome["run"]
+
+
+def test_a_run_that_does_not_wait_says_the_ways_back_and_restore_can_remove_its_work(call, play, tmp_path):
+    run = call("train", {"train_command": until_go(tmp_path), "train_wait": False, "train_work": True}, env=BRIEF)
+    assert (run.result["here"]["reason"], run.result["here"]["running"]) == (None, True), run
+    assert run.err.count("attach_name=train") == 1
+    assert list(play.state_dir.glob("*/work/train"))
+    restore = call("restore", {"restore_state_dir": str(play.state_dir), "restore_remove_work": True}, env=BRIEF)
+    assert (restore.result["here"]["reason"], restore.result["here"]["run"]) == (None, run.result["here"]["run"])
+    assert not list(play.state_dir.glob("*/work/train"))
 
 
 def test_ctrl_c_in_ones_own_playbook_says_that_the_job_will_be_stopped(call, tmp_path):

@@ -3,7 +3,7 @@ argument_specs:
   main:
     short_description: Borrow devices for your own tasks, and give them back
     description:
-      - Acquires a lease, clears if asked, pauses LLM servers, runs your tasks, and always restores.
+      - Books the devices, ends leftover processes if asked, pauses LLM servers, runs your tasks, and always restores.
       - Leaves the receipt in C(borrow_result.receipt), and publishes it with C(set_stats) under
         C(gpulease_receipts), keyed by host.
     author: gpulease contributors (@gpulease)
@@ -15,7 +15,7 @@ argument_specs:
         type: str
         required: true
       borrow_name:
-        description: The lease's name.
+        description: The name of the lease, which is this booking of the devices.
         type: str
         default: borrow
       borrow_devices:
@@ -28,8 +28,7 @@ argument_specs:
           memory there is paused.
         type: raw
       borrow_pick:
-        description: Choose this many of the devices, each with the needed memory, preferring those that disturb
-          nobody.
+        description: Choose this many devices that have room, preferring those that nobody uses.
         type: raw
       borrow_wait_timeout:
         description: How long to wait for devices that are taken.
@@ -40,7 +39,8 @@ argument_specs:
         type: bool
         default: true
       borrow_servers:
-        description: Pause only these, or add units, containers and processes. See M(gpulease.core.llm_pause).
+        description: The servers, units, containers or processes that may be paused. Include V(auto) for every
+          recognised LLM server, which is the default. See M(gpulease.core.llm_pause).
         type: raw
       borrow_protect:
         description: What must be neither paused nor cleared.
@@ -60,7 +60,7 @@ argument_specs:
         description: How long a restored server may take to answer. The default is that of M(gpulease.core.llm_pause).
         type: raw
       borrow_clear:
-        description: First end stale holders of the devices. That cannot be undone.
+        description: First end the processes that killed jobs left on the devices. That cannot be undone.
         type: bool
         default: false
       borrow_clear_scope:
@@ -68,7 +68,7 @@ argument_specs:
         type: str
         default: orphans
       borrow_clear_targets:
-        description: More holders to clear, by process pattern or container name.
+        description: More to clear, by process pattern or container name.
         type: raw
       borrow_clear_grace:
         description: How long what is cleared has between SIGTERM and SIGKILL.
@@ -79,15 +79,15 @@ argument_specs:
         type: bool
         default: false
       borrow_record:
-        description: Whether to record the usage for the receipt.
+        description: Whether to record the devices' usage, for the summary and for reports.
         type: bool
         default: true
       borrow_idle_timeout:
-        description: The host releases the lease after this long without use, or V(never).
+        description: The host gives the devices back after this long without use, or V(never).
         type: raw
         default: 1h
       borrow_ttl:
-        description: The host releases the lease after this long, whatever is running.
+        description: The host gives the devices back after this long, and stops a job that is still running.
         type: raw
       borrow_state_dir:
         description: The folder on the host for records, receipts and logs.
@@ -97,8 +97,8 @@ argument_specs:
         type: bool
         default: false
       borrow_job:
-        description: What the lease is for. A second run with the same text joins the first. By default a second
-          run is C(busy).
+        description: Any text that identifies this work. A second run with the same name and text shares the lease.
+          Without it, a second run fails with C(busy).
         type: str
     examples: |
       - name: Benchmark with 40 GiB free
