@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from ...module_utils._system.errors import bad_argument
 
-_TOKEN = re.compile(r"(?<![^/])\*\*/|(?<=/)\*\*$|\*+|\[[!^]?\]?[^\]/]*\]|\\.|.", re.DOTALL)
+_TOKEN = re.compile(r"(?<![^/])\*\*/|/\*\*$|\*+|\[[!^]?\]?[^\]/]*\]|\\.|.", re.DOTALL)
 _MOST_STARS = 8  # matching is slow in their number
 
 
@@ -49,8 +49,10 @@ def _rule(line: str) -> tuple[re.Pattern[str], bool, bool]:
 def _translated(token: str) -> str:
     if token == "**/":
         return "(?:.*/)?"
+    if token == "/**":
+        return "/.+"
     if token.startswith("*"):
-        return "[^/]*"  # also for a last **: what is in an excluded folder is excluded
+        return "[^/]*"
     if token == "?":
         return "[^/]"
     if token.startswith("[") and len(token) > 2:
