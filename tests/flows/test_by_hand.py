@@ -128,6 +128,7 @@ def test_a_run_is_told_what_has_its_devices_and_can_take_the_pause_over(host):
     busy = host.failure("lease", lease="train", devices=0, job="a")
     assert busy["reason"] == "busy" and f"by hand, until {until[:11]}" in busy["msg"]
     assert "restore_name=pause" in busy["msg"] and "train_name=pause" in busy["msg"]
+    assert "the restore playbook" in host.failure("lease", lease="train", pick=2, job="a")["msg"]
     token = host.call("lease", lease="pause", devices=0, job="a")["token"]
     assert host.failure("by_hand", ttl="1s")["reason"] == "busy" and host.record("pause")["expires"] is None
     host.call("lease", token=token, state="released", keep_work=True)

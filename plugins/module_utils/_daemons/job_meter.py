@@ -41,7 +41,8 @@ class JobMeter:
         self._levels: dict[str, int] = {}  # the lowest since the last look
         self._unlisted: dict[str, int] = {}  # the least memory that was no listed process's
         self._doubted: set[str] = set()
-        self._rising = self._runs = False
+        self._growing = False  # at the last look
+        self._unsettled = False  # no look has yet shown that they went no higher
         self._began = self._looked = self._spent = 0.0
         self._questions = 0
 
@@ -50,7 +51,7 @@ class JobMeter:
         """Of a job with managed memory a driver lists only the context, and the rest shows as nobody's."""
         if not self._peaks or any(self._peaks[key] <= CONTEXT_BYTES for key in self._doubted):
             return None
-        return {"bytes": dict(self._peaks), "settled": not self._rising}
+        return {"bytes": dict(self._peaks), "settled": not self._unsettled}
 
     def follow(self, jobs: list[JobStep]) -> None:
         if {step["id"] for step in jobs} - {step["id"] for step in self._jobs}:
@@ -62,23 +63,23 @@ class JobMeter:
         age = clock.now() - self._began
         if not self._jobs or not self._affords(0.5):
             return _LATEST
-        return _SOONEST if self._rising and self._runs else max(_SOONEST, age / 5)
+        return _SOONEST if self._growing else max(_SOONEST, age / 5)
 
     def measure(self, read: Sampler, devices: list[Device] | None, uses: list[Use] | None) -> None:
         """`devices` are those of the sample that was just taken, if one was; and `uses` too, if it listed them."""
         found = (daemons.identity(self._folder, f"job-{step['id']}") for step in self._jobs)
         runners = {one.pid for one in found if one}
-        self._runs = bool(runners)
+        self._growing &= bool(runners)
         if not (runners or (self._jobs and not self._looked)):  # the first look shows how things stood before
             return
         if devices and uses is not None:
             self._looked = clock.now()
             self._note(devices, uses, runners)
             return
-        if devices and not (self._rose(devices) or self._rising or clock.now() >= self._looked + _LATEST):
+        if devices and not (self._rose(devices) or self._growing or clock.now() >= self._looked + _LATEST):
             return
         if not self._affords(1):
-            self._rising |= bool(devices and self._rose(devices))
+            self._unsettled |= bool(devices and self._rose(devices))
             return
         before, uses = _cpu_seconds(), []
         devices = read(uses)
@@ -108,7 +109,7 @@ class JobMeter:
             there = [use for use in uses if use.device_id == device.id]
             ours = [use for use in there if self._is_ours[use.pid]]
             if any(use.used_bytes is None for use in ours):
-                self._rising = True
+                self._growing, self._unsettled = False, True
                 return
             size = sum(use.used_bytes or 0 for use in ours)
             if device.id == CPU or (size and _as_ram(device)):
@@ -121,8 +122,9 @@ class JobMeter:
                 if device.id != CPU and unlisted - least > max(device.slack, CONTEXT_BYTES):
                     self._doubted.add(device.id)
         self._spent += _cpu_seconds() - began
+        self._growing = any(size > 1.05 * self._peaks.get(key, 0) for key, size in sizes.items())
         if sizes:  # a job that was still growing when it was last seen may have gone much higher
-            self._rising = any(size > 1.05 * self._peaks.get(key, 0) for key, size in sizes.items())
+            self._unsettled = self._growing
             self._peaks.update({key: max(size, self._peaks.get(key, 0)) for key, size in sizes.items()})
 
     def _owns(self, pid: int, runners: set[int], nodes: Collection[str]) -> bool:

@@ -92,6 +92,8 @@ def choose(
         return sorted(min(choices, key=lambda group: ranks[group[-1].id]), key=lambda device: device.index or 0)
     obstacles = listed(_obstacle(seen, device, claimed) for device in fitting if device.id not in ranks)
     message = f"Wanted {request}, and found {len({device.pool for device in ranked})}: {obstacles}."
+    if any(claimed.get(device.id, "").startswith("the lease") for device in fitting):
+        message += " Wait with train_wait_timeout, or end a lease of yours with the restore playbook (restore_name)."
     if not request.pause:
         with suppress(Failure):
             choose(request._replace(pause=True), seen, claimed, can_pause, ours)
