@@ -29,3 +29,4 @@
     - name: Summary
       gpulease.core.show:
         registered_as: pause_result
+        of_play: "{{ ansible_play_hosts_all | length == 1 }}"  # without the host's name, its lines can be pasted

@@ -114,7 +114,7 @@ def _view(found: Recording, lease: Document | None, leases: list[Document], poin
         "path": found["path"],
         "usage_path": path,
         "usage_covers": "job" if summary.job_windows(own_events or []) else "run",
-        "usage": [{**one, "job_peak_bytes": peaks.get(one["id"])} for one in usage] if found["borrow"] else usage,
+        "usage": [{**one, "job_peak_bytes": peaks.get(one["id"])} for one in usage] if own_events else usage,
         "suggested_need": receipt["suggested_need"] if receipt else None,
         **reduced,
         "leases": timelines,
