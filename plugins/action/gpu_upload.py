@@ -49,8 +49,8 @@ class ActionModule(LiveAction):
         return upload.upload(request, self, setting)
 
     def _shared_path(self, request: Request) -> str:
-        """The same for every host. In a loop or a retry, each round reads the folder anew."""
-        subject = ("upload", self.task_id, repr(request._replace(skip=sorted(request.skip))))
+        """The same for every host with this src and exclude. In a loop or a retry, each round reads the folder anew."""
+        subject = ("upload", self.task_id, ascii((request.src, request.exclude)))
         rounds = Note(*subject, self.host)
         rounds.write((rounds.read() or 0) + 1)
         return os.path.join(constants.DEFAULT_LOCAL_TMP, cache.name_for(*subject, rounds.read()))
