@@ -96,7 +96,7 @@ def test_collecting_waits_for_the_restore_and_marks_the_run_as_seen(host):
     seen = waiting.result()
     seen = host.call("run", collect=True) if seen["restoring"] else seen
     assert seen["receipt"]["paused"][0]["healthy"] and "It answers again" in seen["summary"]
-    assert f"Run {job}." in seen["summary"] and "Lease default on device 0 ended: its work ended." in seen["summary"]
+    assert f"Run {job}." in seen["summary"] and "Gave back device 0 (lease default)." in seen["summary"]
     assert host.call("process", command=JOB, devices=0)["job_id"] != job
 
 

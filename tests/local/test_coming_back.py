@@ -27,7 +27,7 @@ def test_attach_follows_a_run_fetches_its_results_and_fails_with_it(play, tmp_pa
 
     later = come_back(play, "attach", {"attach_fetch_dest": str(tmp_path / "no"), "attach_fetch": False})
     assert later.rc == 2 and later.output.count("[localhost] ended\n") == 1, later
-    assert "ended: its work ended" in later.output and not (tmp_path / "no").exists()
+    assert "Gave back system memory" in later.output and not (tmp_path / "no").exists()
     assert len(list(play.state_dir.glob("*/leases/*/job-*.status"))) == 1
 
 

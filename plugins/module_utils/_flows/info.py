@@ -131,7 +131,7 @@ def _read_receipts(call: Call, store: Store, indexes: status.Indexes) -> list[st
     newest_first = sorted(by_folder.values(), key=lambda receipt: receipt["events"][-1]["time"], reverse=True)
     call.result["receipts"] += newest_first[:_MOST_RECEIPTS]
     last = next(filter(_is_a_borrow, newest_first), None)
-    return [*lines, *(status.last_borrow_lines(last, indexes) if last else [])]
+    return lines + (status.last_lease_lines(last, indexes, with_owner=store.owner != os.geteuid()) if last else [])
 
 
 def _is_a_borrow(receipt: Receipt) -> bool:

@@ -149,7 +149,15 @@ def _hold_line(lease: Lease, hold: holds.View) -> str:
     return f"Holds {show_size(hold['held_bytes'])}, and has lent {amount} to its job. The hold lasts until {until}."
 
 
-def last_borrow_lines(receipt: Receipt, indexes: Indexes) -> list[str]:
-    lines = views.receipt_lines(receipt, indexes=indexes, with_log=False)
-    lines += [f"| {printable(line, tables.WIDTH - 4)}".rstrip() for line in receipt["log_tail"][-5:]]
-    return [f"Last borrow by {receipt['owner']}, until {receipt['released_at']}:", *(f"  {line}" for line in lines)]
+def last_lease_lines(receipt: Receipt, indexes: Indexes, *, with_owner: bool) -> list[str]:
+    """What the table of runs lacks: what was paused, what went wrong, and the end of the log."""
+    lines = [views.job_line(job, with_log=False) for job in receipt["jobs"][-1:]]
+    lines += [*views.peak_lines(receipt), *map(views.restored_line, receipt["paused"])]
+    lines += [f"Warning: {warning}" for warning in receipt["warnings"]]
+    lines += [] if receipt["released_because"] in views.USUAL_ENDS else [views.ending_line(receipt, indexes)]
+    lines += [f"| {printable(line, tables.WIDTH - 2)}".rstrip() for line in receipt["log_tail"][-5:]]
+    whose = f" of {receipt['owner']}" if with_owner else ""
+    return [
+        f"LAST {'FINISHED RUN' if receipt['jobs'] else 'PAUSE'}{whose}, given back at {receipt['released_at']}",
+        *lines,
+    ]

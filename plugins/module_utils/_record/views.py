@@ -14,6 +14,7 @@ from .lease import Lease
 from .record_types import JobState, Missing, Receipt, Restored
 from .step_types import HoldStep, JobStep, PauseStep
 
+USUAL_ENDS = ("its work ended", "nothing was left in it", "it was released")
 _ENDINGS = {
     "max_time": "was stopped at its max_time",
     "disconnect": "was stopped because the controller went away",
@@ -58,7 +59,7 @@ def numbered(device_ids: Sequence[str], indexes: Mapping[str, int]) -> str:
 
 def device_words(device_ids: Sequence[str], indexes: Mapping[str, int]) -> str:
     if list(device_ids) in ([], ["cpu"]):
-        return "cpu" if device_ids else "no device"
+        return "system memory" if device_ids else "no device"
     return f"device{'s' if len(device_ids) > 1 else ''} {numbered(device_ids, indexes)}"
 
 
@@ -114,30 +115,34 @@ def pause_line(lease: Lease, step: PauseStep, paused: str) -> str:
     return f"{step['label']} is {paused if step['state'] == 'paused' else step['state']}."
 
 
-def receipt_lines(
-    receipt: Receipt, job: JobState | None = None, indexes: Mapping[str, int] | None = None, *, with_log: bool = True
-) -> list[str]:
-    """With its last job, or the given one. `indexes` are today's, where they are known."""
+def receipt_lines(receipt: Receipt, job: JobState | None = None) -> list[str]:
+    """With its last job, or the given one."""
     last = receipt["jobs"][-1] if receipt["jobs"] else None
     job = job or last
-    lines = [job_line(job, with_log=with_log)] if job else []
+    lines = [job_line(job)] if job else []
     if job and last and job["job_id"] != last["job_id"]:
         lines.append(f"Its lease went on to later runs, the last of which was {last['job_id']}.")
     else:
-        lines += _peak_lines(receipt)
+        lines += peak_lines(receipt)
     lines += [restored_line(entry) for entry in receipt["paused"]]
     if not receipt["paused"] and receipt["devices"]:
         did_pause = any(event["event"] == "paused" for event in receipt["events"])
         lines.append("Nothing was brought back." if did_pause else "Nothing was paused.")
-    lines += [f"Warning: {warning}" for warning in receipt["warnings"]]
-    # A receipt of release 0.1.0 has indexes only in its usage.
+    return [*lines, *(f"Warning: {warning}" for warning in receipt["warnings"]), ending_line(receipt, {})]
+
+
+def ending_line(receipt: Receipt, indexes: Mapping[str, int]) -> str:
+    """`indexes` are today's, where they are known. A receipt of release 0.1.0 has its own only in its usage."""
     used = {str(one.get("id")): one["index"] for one in receipt["usage"] if isinstance(one.get("index"), int)}
-    devices = device_words(receipt["devices"], {**used, **receipt.get("indexes", {}), **(indexes or {})})
-    where = f" on {devices}" if receipt["devices"] else ""
-    return [*lines, f"Lease {receipt['name']}{where} ended: {receipt['released_because']}."]
+    devices = device_words(receipt["devices"], {**used, **receipt.get("indexes", {}), **indexes})
+    if not receipt["devices"]:
+        return f"The lease {receipt['name']} ended."
+    if receipt["released_because"] in USUAL_ENDS:
+        return f"Gave back {devices} (lease {receipt['name']})."
+    return f"Lease {receipt['name']} on {devices} ended: {receipt['released_because']}."
 
 
-def _peak_lines(receipt: Receipt) -> list[str]:
+def peak_lines(receipt: Receipt) -> list[str]:
     """One line, or none. A receipt of release 0.1.0 may have advice that counted a neighbour, so that is left out."""
     own = max((size for one in receipt["usage"] if isinstance(size := one.get("job_peak_bytes"), int)), default=0)
     if own:
