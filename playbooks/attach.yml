@@ -62,7 +62,7 @@
             answer: false
           when: attach_fetch_result.summary is defined and attach_fetch_result is not failed
 
-    - name: Fail with the job
+    - name: End as the job ended
       gpulease.core.fail_with:
         reason: "{{ _attach_failure.reason | default('job_failed') }}"
         msg: "{{ _attach_failure.msg }}"
