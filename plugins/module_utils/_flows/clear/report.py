@@ -93,12 +93,12 @@ def shortfall(
         of_root = f"Only root can end what another account left: clear as root, with the targets {','.join(needy)}."
         advice = of_root if len(needy) == len(users or suspects) else f"{advice} {of_root}"
     if users and (not found.leaks or found.blocking >= found.short or found.unexplained < found.short):
-        return Failure("blocked", f"{state} These were spared:{_reasons(users, ids)}\n{advice}")
+        return Failure("blocked", f"{state}\nThese were spared:{_reasons(users, ids)}\n{advice}")
     if not found.leaks:
         cause = "The rest is system memory that other programs use" if device.unified else "The driver keeps the rest"
         return Failure("not_enough_memory" if policy.need else "unattributed_memory", f"{state} {cause}: ask for less.")
     if suspects:
-        return Failure("blocked", f"{state} These may hold it, and were spared:{_reasons(suspects, ids)}\n{advice}")
+        return Failure("blocked", f"{state}\nThese may hold it, and were spared:{_reasons(suspects, ids)}\n{advice}")
     nobody = f"{state} No process that can be seen holds {show_size(found.unexplained)} of it."
     if gaps:
         return Failure("unattributed_memory", f"{nobody} The view is partial, so it may be in use: {' '.join(gaps)}")
