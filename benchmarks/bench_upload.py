@@ -102,6 +102,10 @@ class Bench:
         peer = self.shell(f"rsync -a {options} {self.src}/ {self.host.name}:tar0/")
         return self.upload("first0"), peer, ping
 
+    def fixed_cost(self):
+        """Of a call that finds nothing to do: packing, shipping and compiling the module."""
+        return self.play("gpulease.core.gpu_upload: {state: absent, lease: none}")
+
     def memory(self, megabytes):
         """The peaks on the controller and on the host, in MB."""
         self.src = self.folder / f"large{megabytes}"
@@ -138,6 +142,7 @@ def main():
         bench.edited("warm", rsync)
         report("one edited file", "rsync -a", [bench.edited(number, rsync) for number in range(args.runs)])
         assert bench.result["sent_files"] == 1, bench.result
+        print(f"  a call that has nothing to do: {statistics.median(bench.fixed_cost() for _run in range(3)):.2f} s")
         for megabytes in args.large:
             here, there = bench.memory(megabytes)
             print(

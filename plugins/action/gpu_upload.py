@@ -42,7 +42,7 @@ class ActionModule(LiveAction):
             subject=(self.host, name, state_dir),
             scratch=str(constants.DEFAULT_LOCAL_TMP),
             say=self.say,
-            warn=Display().warning,
+            warn=self._warn,
             check_mode=bool(self._task.check_mode),
             shared_as=self._shared_path(request) if len(hosts) > 1 else None,
         )
@@ -54,6 +54,10 @@ class ActionModule(LiveAction):
         rounds = Note(*subject, self.host)
         rounds.write((rounds.read() or 0) + 1)
         return os.path.join(constants.DEFAULT_LOCAL_TMP, cache.name_for(*subject, rounds.read()))
+
+    def _warn(self, warning: str) -> None:
+        if not self._task.no_log:
+            Display().warning(warning)
 
     def deliver(self, args: Result) -> Result:
         return self.call_module({**self._passed_on, **args})

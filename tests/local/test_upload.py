@@ -2,6 +2,7 @@
 """gpu_upload through Ansible, against this machine."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -36,7 +37,7 @@ def test_each_upload_says_one_line_and_keeps_its_content_out_of_the_result(play,
     assert run.output.count("[localhost] Uploaded 3 of 3 files (1 MiB): d/large, {{ 1 / 0 }}, ") == 1, run
     assert run.failure["reason"] == "bad_argument" and "excludes" in run.failure["msg"]
     assert max(map(len, run.output.splitlines())) < 3000
-    assert not [line for line in run.output.splitlines() if "parcel" in line and "eA" in line]
+    assert not re.search(r"parcel\W+e[A-Za-z0-9+/]{20}", run.output)
 
 
 def test_hosts_that_take_turns_get_the_same_content_and_a_loop_reads_anew(play, src):

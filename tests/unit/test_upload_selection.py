@@ -48,6 +48,14 @@ def test_in_a_repository_all_that_git_does_not_ignore_travels(up, tmp_path):
     assert up.warnings == []
 
 
+def test_in_a_repository_a_folder_goes_with_its_last_file(up):
+    repository(up.src, {"a/b/c.py": "", "d/e/f.py": "", "d/g.bin": ""})
+    up()
+    (up.src / "a/b/c.py").unlink()
+    up(exclude="*.py")
+    assert set(tree(up.work)) == {"d", "d/g.bin"}
+
+
 def test_a_subfolder_obeys_the_rules_above_it(up):
     repository(up.src, {".gitignore": ".env\n", "other.py": "", "sub/a.py": "", "sub/.env": ""})
     assert uploaded(up, src=str(up.src / "sub")) == {"a.py"}

@@ -58,4 +58,4 @@ def _run(folder: bytes, *args: str, given: bytes = b"") -> subprocess.CompletedP
 
 
 def _cannot_tell(folder: bytes, why: str) -> Failure:
-    return Failure("upload_failed", f"Cannot tell which files git ignores in {os.fsdecode(folder)}: {why}")
+    return Failure("upload_failed", f"Cannot tell which files git ignores in {printable(os.fsdecode(folder))}: {why}")

@@ -95,7 +95,14 @@ class Selection:
                 inner = top + path + b"/"
                 if git.has_repository(self._root + inner) and not self._ask_git(inner):
                     self._walk(inner)
-        self._note_special(top, [folder for folder, is_in in entered.items() if is_in])
+        folders = [folder for folder, is_in in entered.items() if is_in]
+        self._note_special(top, folders)
+        filled = {b"", *(path.rpartition(b"/")[0] for path in listed if top + path in self.paths)}
+        for folder in reversed(folders):  # git knows no empty ones
+            if folder in filled:
+                filled.add(folder.rpartition(b"/")[0])
+            else:
+                del self.paths[top + folder]
         environments = [top + os.path.dirname(path) for path in listed if path.endswith(b"/pyvenv.cfg")]
         if travelling := [path for path in environments if path in self.paths]:
             advice = "It will not work on the host: add it to .gitignore."
@@ -149,7 +156,7 @@ class Selection:
             limits[counted(request.max_files, "file")] = "train_upload_max_files"
         return Failure(
             "upload_too_large",
-            f"{os.fsdecode(request.src)} has {roughly}{show_size(self._bytes)} in {counted(self._files, 'file')} to "
+            f"{shown([request.src])} has {roughly}{show_size(self._bytes)} in {counted(self._files, 'file')} to "
             f"upload, and the limit is {' and '.join(limits)}. The largest: {', '.join(largest)}. "
             f"Leave some out with train_upload_exclude or .gitignore, or raise {' and '.join(limits.values())}.",
         )

@@ -78,7 +78,7 @@ class Sender:
         for _attempt in range(_TRIES):  # the host asks again for a pack that it found damaged
             if result.get("lacks") == "base":
                 result = self._call(Parcel("", wanted, b""))
-            if result.get("failed") or not (lacks := result.pop("lacks", None)):
+            if not (lacks := result.pop("lacks", None)) or result.get("failed"):
                 return result
             asked = [piece for piece, bit in zip(_pieces(wanted), lacks) if bit == "1"]
             if self._check_mode:
