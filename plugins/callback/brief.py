@@ -49,7 +49,6 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._said: defaultdict[str, set[str]] = defaultdict(set)
-        self._last_failure: dict[str, object] = {}
         self._pattern = ""
         _screen.setting.brief = True
         _controller.attend()
@@ -126,10 +125,9 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def _failed(self, event: Event, ignored: bool) -> None:
         host, task, values = event
         ours = _screen.is_ours(task)
-        passed_on = event.action == f"{COLLECTION}fail_with" and values.get("msg") == self._last_failure.get(host)
+        passed_on = event.action == f"{COLLECTION}fail_with" and "host_state" in values  # by borrow's rescue
         if (ignored and ours and "reason" not in values) or passed_on:
             return
-        self._last_failure[host] = values.get("msg", "A task failed.")
         if "reason" in values and "censored" not in values:
             lines = _failures.lines_of(host, values)
             unsaid = self._unsaid(host, lines)

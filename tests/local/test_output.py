@@ -173,6 +173,13 @@ def test_brief_shows_ones_own_messages_diffs_and_failures_but_nothing_under_no_l
     assert "PRIVATE" not in repr(run)
 
 
+def test_borrow_does_not_pass_on_what_no_log_has_hidden(call, tmp_path):
+    (tmp_path / "mine.yml").write_text("""- {ansible.builtin.fail: {msg: "{{ 'private' | upper }}"}, no_log: true}""")
+    run = call("    - ansible.builtin.import_role: {name: gpulease.core.borrow}\n", {"borrow_tasks": "mine.yml"})
+    assert run.rc == 2 and "task_failed" in run.out, run
+    assert "PRIVATE" not in repr(run)
+
+
 def test_brief_shows_the_end_of_a_log_that_was_not_followed(call, play):
     job = {"command": CRASH, "state": "started", "ready": "false", "devices": "cpu", "state_dir": str(play.state_dir)}
     run = call(f"    - gpulease.core.gpu_process: {json.dumps(job)}\n", env=BRIEF)

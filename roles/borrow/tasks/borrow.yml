@@ -73,10 +73,15 @@
     - name: Pass the failure on
       gpulease.core.fail_with:
         reason: "{{ ansible_failed_result.reason | default('task_failed') }}"
-        msg: "{{ ansible_failed_result.msg | default('A task failed.') }}"
+        msg: "{{ _borrow_failure.msg | default('A task failed.') }}"
         details: >-
-          {{ ansible_failed_result | dict2items | selectattr('key', 'in', _borrow_failure_details) | items2dict
+          {{ _borrow_failure | dict2items | selectattr('key', 'in', _borrow_failure_details) | items2dict
              | combine({'host_state': _borrow_info.summary | default('unknown')}) }}
+      vars:
+        # Ansible hands a rescue all that no_log kept off the screen.
+        _borrow_failure: >-
+          {{ ansible_failed_result | combine({'msg': 'A task with no_log failed.', 'log_tail': [], 'diagnostics': {}})
+             if ansible_failed_task.no_log | default(false, true) | bool else ansible_failed_result }}
 
   always:
     - name: Give the host back
