@@ -19,4 +19,3 @@
     - name: Status
       gpulease.core.show:
         registered_as: status_result
-        status: true

@@ -11,19 +11,15 @@ OPTIONS = {
     "registered_as": {"type": "str"},
     "msg": {"type": "str"},
     "answer": {"type": "bool", "default": True},
-    "status": {"type": "bool", "default": False},
     "of_play": {"type": "bool", "default": False},
     "outcomes": {"type": "dict", "default": {}},
 }
-_ANSIBLES_OWN = ("ansible_facts", "changed", "deprecations", "failed", "invocation", "warnings")
 
 
 class ActionModule(LocalAction):
     def perform(self, args: Result) -> Result:
         _validation, args = self.validate_argument_spec(OPTIONS, required_one_of=[("registered_as", "msg")])
         result = dict(self.variables[args["registered_as"]]) if args["registered_as"] else {}
-        if args["status"]:
-            self.standing.update(status={key: value for key, value in result.items() if key not in _ANSIBLES_OWN})
         for host, outcome in args["outcomes"].items():
             Standing(host).update(left_out=outcome.get("reason") and {key: outcome[key] for key in ("reason", "msg")})
         msg = self._to_show(result["summary"] if args["msg"] is None else args["msg"])

@@ -36,8 +36,9 @@ from ansible.plugins.callback import CallbackBase
 from ..plugin_utils import _controller, _failures, _screen
 from ..plugin_utils._events import COLLECTION, Event, event_of, warnings_of
 
-# What these did for a role is in its summary.
-_IN_THE_SUMMARY = ("gpu_lease", "gpu_process", "gpu_container", "gpu_monitor")
+# What these did for a role is in its summary, but for a job in check mode.
+_WITHOUT_NEWS = ("gpu_lease", "gpu_monitor")
+_JOBS = ("gpu_process", "gpu_container")
 _META = ("changed", "failed", "skipped", "item", "ansible_loop_var", "warnings", "deprecations")
 
 
@@ -154,7 +155,8 @@ def _is_news(event: Event) -> bool:
     module = event.action.removeprefix(COLLECTION)
     if module in (event.action, "gpu_upload") or "reason" in event.result or _screen.is_ours(event.task, "playbooks"):
         return False
-    if _screen.is_ours(event.task) and module in _IN_THE_SUMMARY and not event.task.check_mode:
+    in_the_summary = _WITHOUT_NEWS if event.task.check_mode else (*_WITHOUT_NEWS, *_JOBS)
+    if _screen.is_ours(event.task) and module in in_the_summary:
         return False
     return bool(event.result.get("changed"))
 

@@ -39,10 +39,6 @@ options:
     description: For the playbook's result file, the C(reason) and C(msg) of hosts that stay in the play when they fail.
     type: dict
     default: {}
-  status:
-    description: Whether the result is the C(status) of the playbook's result file.
-    type: bool
-    default: false
 """
 
 EXAMPLES = r"""

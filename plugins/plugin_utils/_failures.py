@@ -15,8 +15,9 @@ from ansible import constants
 from . import _screen
 from ._notes import Note
 
-# Ansible itself acts on the last three.
-_KEPT = ("failed", "changed", "reason", "exit_code", "host_fault", "ansible_facts", "deprecations", "warnings")
+_ANSIBLE_ACTS_ON = ("failed", "changed", "ansible_facts", "deprecations", "warnings")
+_KEPT = (*_ANSIBLE_ACTS_ON, "reason", "exit_code", "host_fault", "pending")
+_TOLD_NEXT = "The message follows."
 
 
 def lines_of(host: str, failure: Mapping[str, Any]) -> list[str]:
@@ -34,32 +35,51 @@ def present(task: Any, variables: Mapping[str, Any], failure: dict[str, Any]) ->
         return failure
     host = str(variables["inventory_hostname"])
     shortened = _screen.only_prints_results() and not _is_read(task)
+    if shortened and _rescues(task):  # borrow's, which passes it on
+        return _shorten(host, failure, _TOLD_NEXT)
+    if failure["msg"] == _TOLD_NEXT:
+        failure = {**failure, **Note("failure", host).read()["whole"]}
     lines = lines_of(host, failure)
-    if failure["msg"] == variables.get("ansible_failed_result", {}).get("msg"):  # a rescue passes it on
+    if failure["msg"] == variables.get("ansible_failed_result", {}).get("msg"):  # its own task has shown it
         lines = str(failure.get("host_state", "")).splitlines() if failure["reason"] == "task_failed" else []
     if len(lines) > 1 and (shortened or _screen.hides_line_breaks()):
         _screen.say(host, lines, constants.COLOR_ERROR)
-    if not shortened:
-        return failure
-    first = str(failure["msg"]).split("\n")[0]
-    Note("failure", host).write({"first": first, "msg": whole_message(host, failure)})
-    kept = {key: value for key, value in failure.items() if key in _KEPT and value is not None}
-    return {**kept, "msg": first}
+    return _shorten(host, failure, _first_words(str(failure["msg"]))) if shortened else failure
 
 
 def whole_message(host: str, failure: Mapping[str, Any]) -> str:
     """Also of a failure that was shortened."""
     msg, last = str(failure.get("msg", "")), Note("failure", host).read()
-    return str(last["msg"]) if last and last["first"] == msg else msg
+    return str(last["whole"]["msg"]) if last and last["short"] == msg else msg
+
+
+def _shorten(host: str, failure: Mapping[str, Any], msg: str) -> dict[str, Any]:
+    whole = {key: str(failure[key]) for key in ("msg", "summary", "log_path") if key in failure}
+    Note("failure", host).write({"short": msg, "whole": whole})
+    return {**{key: value for key, value in failure.items() if key in _KEPT and value is not None}, "msg": msg}
+
+
+def _first_words(msg: str) -> str:
+    """The first line, less a last sentence that only leads into the next ones."""
+    line = msg.split("\n")[0]
+    sentences, stop, _last = line.rpartition(". ")
+    return f"{sentences}." if stop and line.endswith(":") else line
 
 
 def _is_read(task: Any) -> bool:
     """Whether someone's own tasks could look at the result."""
     if _screen.setting.only_our_plays:
         return False
-    if task.register and not str(task.register).startswith("_"):
-        return True
-    while task := task._parent:
-        if (rescue := getattr(task, "rescue", None)) and not _screen.is_ours(rescue[0]):
-            return True
-    return False
+    is_public = task.register and not str(task.register).startswith("_")
+    return bool(is_public) or not all(map(_screen.is_ours, _rescues(task)))
+
+
+def _rescues(task: Any) -> list[Any]:
+    """The first task of each `rescue` that a failure of this task would come to."""
+    found = []
+    while parent := task._parent:
+        rescue = getattr(parent, "rescue", None)
+        if rescue and task._uuid not in [one._uuid for one in [*rescue, *parent.always]]:
+            found.append(rescue[0])
+        task = parent
+    return found

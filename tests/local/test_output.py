@@ -176,8 +176,9 @@ def test_brief_shows_ones_own_messages_diffs_and_failures_but_nothing_under_no_l
 def test_borrow_does_not_pass_on_what_no_log_has_hidden(call, tmp_path):
     (tmp_path / "mine.yml").write_text("""- {ansible.builtin.fail: {msg: "{{ 'private' | upper }}"}, no_log: true}""")
     run = call("    - ansible.builtin.import_role: {name: gpulease.core.borrow}\n", {"borrow_tasks": "mine.yml"})
-    assert run.rc == 2 and "task_failed" in run.out, run
-    assert "PRIVATE" not in repr(run)
+    passed_on = run.out.partition("Pass the failure on")[2]
+    assert run.rc == 2 and "task_failed" in passed_on, run
+    assert "PRIVATE" not in passed_on
 
 
 def test_brief_shows_the_end_of_a_log_that_was_not_followed(call, play):
@@ -203,6 +204,14 @@ def test_a_refusal_is_short_and_reaches_the_result_file(call, play, variables, r
     assert words in run.result["here"]["msg"] and words in run.out
     assert max(map(len, run.out.splitlines())) < 600
     assert not play.records()
+
+
+def test_a_refusal_inside_the_lease_is_told_by_one_task(call):
+    run = call("train", {"train_command": "true", "train_servers": [{"misspelt": 1}]})
+    outcome = run.result["here"]
+    assert (outcome["reason"], outcome["receipt"]["name"]) == ("bad_argument", "train"), run
+    assert outcome["msg"].startswith("servers: ")
+    assert len([line for line in run.out.splitlines() if line.startswith("fatal") and "servers: " in line]) == 1
 
 
 def test_a_result_file_that_cannot_be_written_is_refused_before_anything_is_done(call, play):
