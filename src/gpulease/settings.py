@@ -20,7 +20,7 @@ DEFAULTS = {
     "ANSIBLE_PIPELINING": ("pipelining", "true"),
     "ANSIBLE_SSH_ARGS": (
         "ssh_args",
-        "-C -o ControlMaster=auto -o ControlPersist=60s -o ServerAliveInterval=5 -o ServerAliveCountMax=3",
+        "-o ControlMaster=auto -o ControlPersist=60s -o ServerAliveInterval=5 -o ServerAliveCountMax=3",
     ),
 }
 # The one setting that Ansible reads only from a file.

@@ -23,7 +23,7 @@ def install(folder):
     call(python, "-m", "venv", "--without-pip", folder)
     theirs = call(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))")
     (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(theirs)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
+    pip = [folder / "bin/python", "-m", "pip"]
     call(*pip, "install", "--no-index", "--no-deps", "--no-compile", build(folder, "wheel"))
     return folder / "bin/gpulease"
 
