@@ -60,17 +60,28 @@ def parse(verb: Verb, words: list[str]) -> Call:
     if not plain or not plain[0].strip():
         raise Mistake(f"name the host, as in: {verb.examples[0]}")
     if extra := plain[1:]:
-        if not verb.after_host or (len(extra) > 1 and known[verb.after_host].kind is Kind.TEXT):
-            raise Mistake(f"{extra[-1]!r} is a word too many: {verb.usage}")
-        if verb.after_host in given and known[verb.after_host].kind is Kind.TEXT:
-            raise Mistake(f"give the {verb.after_host} after the host or with --{verb.after_host}, not both.")
-        given.setdefault(verb.after_host, []).extend(extra)
+        name = _meaning(extra, verb, known)
+        if name in given and known[name].kind is Kind.TEXT:
+            raise Mistake(f"give the {name} after the host or with --{name}, not both.")
+        given.setdefault(name, []).extend(extra)
     if command and "command" in given:
         raise Mistake("give the job after -- or with --command, not both.")
     # From an unset shell variable. It would mean the default, which for `stop` is everything.
     if empty := [name for name in ("name", "run", "limit", "inventory", "file") if "" in given.get(name, [])]:
         raise Mistake(f"the {empty[0]} is empty. Give one, or leave it out.")
     return Call(verb, known, plain[0], given, command)
+
+
+def _meaning(words: list[str], verb: Verb, known: dict[str, Flag]) -> str:
+    """The flag that the words after the host stand for."""
+    if not verb.after_host or (len(words) > 1 and known[verb.after_host].kind is Kind.TEXT):
+        raise Mistake(f"{words[-1]!r} is a word too many: {verb.usage}")
+    if verb.after_host == "run" and not re.fullmatch("[0-9a-f]*", words[0]):
+        return "name"
+    # It would stop nothing, and succeed.
+    if verb.after_host == "name" and re.fullmatch("(?=.*[0-9])[0-9a-f]{4,12}", words[0]):
+        raise Mistake(f"`{verb.name}` takes a run's name, not its id. If {words[0]} is a name, give it with --name.")
+    return verb.after_host
 
 
 def _split(word: str, verb: Verb, known: dict[str, Flag]) -> Iterator[tuple[str, str | None]]:

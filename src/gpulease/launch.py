@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -42,9 +43,7 @@ def play(call: Call) -> Ended:
         raise Mistake(
             f"give the job's command after --, as in: gpulease run {shlex.quote(call.host)} -- python train.py"
         )
-    for source in call.texts("inventory"):
-        if "," not in source and not os.path.exists(os.path.expanduser(source)):
-            raise Mistake(f"there is no inventory {source}.")
+    _check_options(call)
     inventory = None if with_inventory else hosts.inventory(call.host)
     found["gpulease_hosts"] = variables.literal(utf8(call.host, "the host") if with_inventory else "all")
 
@@ -78,6 +77,21 @@ def play(call: Call) -> Ended:
         if copy:
             print(json.dumps(results, indent=2), file=copy)
     return Ended(status, results, signals[0] if signals else None)
+
+
+def _check_options(call: Call) -> None:
+    """Ansible would answer these with a page of usage, or by quoting a private key."""
+    for source in call.texts("inventory"):
+        path = Path(os.path.expanduser(source))
+        if "," not in source and not path.exists():
+            raise Mistake(f"there is no inventory {source}.")
+        if os.path.isfile(path) and path.read_bytes().startswith(b"-----BEGIN "):
+            raise Mistake("-i takes an Ansible inventory. For an SSH key, use --private-key.")
+    if not all(re.fullmatch("[1-9][0-9]*", forks) for forks in call.texts("forks")):
+        raise Mistake("--forks takes a number of hosts.")
+    for secret in ("become", "vault"):
+        if {f"ask-{secret}-pass", f"{secret}-password-file"} <= set(call.given):
+            raise Mistake(f"give --ask-{secret}-pass or --{secret}-password-file, not both.")
 
 
 def _typed(call: Call, names: list[str]) -> list[str]:

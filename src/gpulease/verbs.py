@@ -62,7 +62,7 @@ _ALL = (
         ("gpulease logs gpu1.example.org --lines 50", "gpulease logs gpu1.example.org 3f9a --dest monday.log"),
         "run name lines dest",
         after_host="run",
-        more="`gpulease ps` lists the runs. To follow one live, use `gpulease attach`.",
+        more="RUN is an id or a name, as `gpulease ps` lists them. To follow one live, use `gpulease attach`.",
     ),
     Verb(
         "attach",
@@ -71,7 +71,7 @@ _ALL = (
         ("gpulease attach gpu1.example.org", "gpulease attach gpu1.example.org 3f9a --no-fetch"),
         "run name fetch fetch-dest",
         after_host="run",
-        more="It never starts a run. It exits with the job's code.",
+        more="RUN is an id or a name, as `gpulease ps` lists them. It never starts a run.",
         ends_with_job=True,
     ),
     Verb(
