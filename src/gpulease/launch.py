@@ -20,10 +20,8 @@ from . import flags, hosts, settings, terminal, variables
 from .arguments import Call
 from .mistakes import Mistake, utf8
 
-# The ansible-playbook of this Python, wherever its script is. With -c, Python would also import from the user's folder.
-_PROGRAM = (
-    "import sys; sys.path[:] = filter(None, sys.path); del sys.argv[0]; from ansible.cli.playbook import main; main()"
-)
+# With -c or -m alone, Python would also import from the user's folder.
+_PROGRAM = "import sys; sys.path[:] = filter(None, sys.path); from gpulease.child import main; main()"
 # Seconds after a signal, and what Ansible then gets if it is still there. It cleans up only after SIGINT.
 _ENDING = ((0, signal.SIGINT), (10, signal.SIGTERM), (15, signal.SIGKILL))
 # A terminal sends Ctrl-C to Ansible too, and a second one would cut its cleaning short.
@@ -60,7 +58,7 @@ def play(call: Call) -> Ended:
         # Only its owner can enter the folder. A job file can hold secrets, so no value goes on the command line.
         (scratch / "variables.yml").write_bytes(variables.as_yaml(found))
 
-        argv = [sys.executable, "-W", "ignore", "-c", _PROGRAM, str(Path(sys.executable).with_name("ansible-playbook"))]
+        argv = [sys.executable, "-W", "ignore", "-c", _PROGRAM, str(os.getpid()), str(scratch)]
         argv += [f"gpulease.core.{call.verb.playbook}", f"--extra-vars=@{scratch / 'variables.yml'}", *_options(call)]
         if inventory:
             (scratch / "hosts.json").write_text(json.dumps(inventory), encoding="utf-8")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from lab import command, wait_until
-from lab.common import children
+from lab.common import children, start_time
 from lab.plays import TARGET_PYTHON
 
 ODD = [
@@ -112,20 +112,19 @@ def test_with_an_inventory_the_users_own_settings_and_collections_apply(desk):
         assert run.rc == 125 and pattern in run.err and run.err.strip().count("\n") == 0, run
 
 
-def family(pid):
-    return [pid, *(member for child in children(pid) for member in family(child))]
-
-
-def test_a_hangup_ends_ansible_but_not_the_job_and_no_secret_is_ever_in_sight(desk):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGHUP, 129), (signal.SIGKILL, -9)])
+def test_a_signal_ends_ansible_but_not_the_job_and_leaves_no_secret_in_sight(desk, number, status):
     (desk.folder / "job.yml").write_text("secret_env: {OTHER: hunter2}")
     job = ("sh", "-c", "echo started; exec sleep 600")
     run = desk("run localhost -f job.yml --secret-env TOKEN", *job, env={"TOKEN": SECRET}).wait_for("started")
-    ours, ansible = family(run.process.pid)[:2]
+    ours, (ansible,) = run.process.pid, children(run.process.pid)
     assert all(b"hunter2" not in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in (ours, ansible))
     (scratch,) = desk.leftovers()
     assert scratch.stat().st_mode & 0o077 == 0
-    run.process.send_signal(signal.SIGHUP)
-    assert run.rc == 129 and not desk.leftovers() and not Path(f"/proc/{ansible}").exists(), run
+    run.process.send_signal(number)
+    assert run.rc == status, run
+    wait_until(lambda: not start_time(ansible), what=run.__repr__)
+    assert not desk.leftovers()
 
     # Its hint is a line that works.
     assert desk.leases()
