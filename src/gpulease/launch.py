@@ -7,11 +7,9 @@ import json
 import os
 import re
 import shlex
-import signal
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,13 +17,10 @@ from typing import Any, NamedTuple
 from . import flags, hosts, settings, terminal, variables
 from .arguments import Call
 from .mistakes import Mistake, utf8
+from .signals import Signals
 
 # With -c or -m alone, Python would also import from the user's folder.
 _PROGRAM = "import sys; sys.path[:] = filter(None, sys.path); from gpulease.child import main; main()"
-# Seconds after a signal, and what Ansible then gets if it is still there. It cleans up only after SIGINT.
-_ENDING = ((0, signal.SIGINT), (10, signal.SIGTERM), (15, signal.SIGKILL))
-# A terminal sends Ctrl-C to Ansible too, and a second one would cut its cleaning short.
-_CTRL_C_PATIENCE = 2
 
 
 class Ended(NamedTuple):
@@ -46,7 +41,7 @@ def play(call: Call) -> Ended:
     found["gpulease_hosts"] = variables.literal(utf8(call.host, "the host") if with_inventory else "all")
 
     with ExitStack() as stack:
-        signals = _catch_signals(stack)
+        signals = stack.enter_context(Signals())
         copy = None
         if (wanted := found.get("gpulease_result_file")) and wanted.value:
             # Opened first, so that a bad path starts nothing, and an earlier result cannot pass for this one.
@@ -67,14 +62,14 @@ def play(call: Call) -> Ended:
         if settings.ansible_version() >= (2, 19):  # before that, ssh keeps the terminal
             env.update(stack.enter_context(terminal.questions(scratch)))
         stdout = (2 if "verbose" in call.given else subprocess.DEVNULL) if "json" in call.given else None
-        status = _wait(subprocess.Popen(argv, env=env, stdout=stdout), signals)
+        status = signals.wait_for(subprocess.Popen(argv, env=env, stdout=stdout))
 
         results: dict[str, Any] = {}
         with suppress(OSError, ValueError):
             results = json.loads((scratch / "result.json").read_bytes())
         if copy:
             print(json.dumps(results, indent=2), file=copy)
-    return Ended(status, results, signals[0] if signals else None)
+    return Ended(status, results, signals.first)
 
 
 def _check_options(call: Call) -> None:
@@ -114,23 +109,3 @@ def _hints(call: Call) -> dict[str, str]:
         f"GPULEASE_{verb.upper()}_COMMAND": shlex.join(["gpulease", verb, call.host, *typed])
         for verb, typed in words.items()
     }
-
-
-def _catch_signals(stack: ExitStack) -> list[int]:
-    caught: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            stack.callback(signal.signal, number, signal.signal(number, lambda got, _frame: caught.append(got)))
-    return caught
-
-
-def _wait(ansible: subprocess.Popen[bytes], signals: list[int]) -> int:
-    while not signals:
-        with suppress(subprocess.TimeoutExpired):
-            return ansible.wait(0.2)
-    began = time.monotonic() + (_CTRL_C_PATIENCE if signals[0] == signal.SIGINT else 0)
-    for delay, number in _ENDING:
-        with suppress(subprocess.TimeoutExpired):
-            return ansible.wait(max(0, began + delay - time.monotonic()))
-        ansible.send_signal(number)
-    return ansible.wait()
