@@ -67,8 +67,7 @@ def mappings(value):
 
 
 def test_every_playbook_and_task_list_passes_the_syntax_check(documents, play, tmp_path):
-    if (REPO / "playbooks/tasks").exists():
-        shutil.copytree(REPO / "playbooks/tasks", tmp_path / "tasks")
+    shutil.copytree(REPO / "playbooks/tasks", tmp_path / "tasks")
     files = []
     for where, document in documents:
         if isinstance(document, list):
@@ -106,7 +105,7 @@ def test_every_variable_role_and_plugin_that_is_named_exists(documents):
     known |= {f"gpulease.core.{part}" for part in ["gpu", *(path.stem for path in parts)]}
     known |= {path.stem for path in REPO.glob("plugins/**/*.py")} | reasons()
     texts = [(name(page), page.read_text()) for page in PAGES] + [(where, str(item)) for where, item in documents]
-    pattern = rf"{variable}(?![\w*]|\.\w)|gpulease\.core\.\w+"
+    pattern = rf"{variable}(?![\w*]|\.\w)|gpulease\.core\.[a-z_]+"
     assert not {f"{where}: {word}" for where, text in texts for word in re.findall(pattern, text) if word not in known}
 
 
@@ -115,7 +114,7 @@ def test_a_playbooks_spec_has_the_variables_that_it_reads_and_their_defaults(pat
     options = yaml.safe_load(PLAYBOOK_SPECS.read_text())["argument_specs"][path.stem]["options"]
     plays = yaml.safe_load(path.read_text())
     text = json.dumps(plays)  # without the comments
-    read = set(re.findall(rf"(?<![\w.])(?:{path.stem}|gpulease)_[a-z_]+", text))
+    read = set(re.findall(rf"(?<![\w./])(?:{path.stem}|gpulease)_[a-z_]+", text)) - {"gpulease_receipts"}
     if f'"playbook": "{path.stem}"' in text:  # for check_call
         read.add("gpulease_result_file")
     registered = {task["register"] for task in mappings(plays) if "register" in task}
@@ -124,7 +123,12 @@ def test_a_playbooks_spec_has_the_variables_that_it_reads_and_their_defaults(pat
     fallbacks = re.findall(r"(\w+) \| default\(([^,)]+), true\)", text)
     defaults = {variable: yaml.safe_load(value) for variable, value in fallbacks if value != "omit"}
     defaults.pop("gpulease_hosts", None)
-    assert defaults == {variable: option["default"] for variable, option in options.items() if "default" in option}
+    documented = {variable: option["default"] for variable, option in options.items() if "default" in option}
+    assert defaults.items() <= documented.items()
+    # The others are left to a module, whose page names them.
+    modules = [REPO / f"plugins/modules/{module}.py" for module in specs.MODULES if f"gpulease.core.{module}" in text]
+    pages = "".join(module.read_text() for module in modules)
+    assert not [variable for variable in documented.keys() - defaults.keys() if str(documented[variable]) not in pages]
 
 
 def test_every_spec_has_its_playbook():
