@@ -8,7 +8,7 @@ SANITY = .venv$(CORE:%=-%)
 TOOLS = PATH="$(CURDIR)/.venv/bin:$$PATH"
 LAB = $(TOOLS) PYTHONPATH="$(CURDIR)/tests:$(CURDIR)/collections" python
 
-.PHONY: help train hardware wheels replay check lint sanity test versions scenario demo crashes soak bench lab dist venv environments linters ruff mypy ansible-lint
+.PHONY: help train hardware wheels replay check lint sanity test versions scenario demo finetune crashes soak bench lab dist venv environments linters ruff mypy ansible-lint
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -49,6 +49,9 @@ scenario: venv ## One Molecule scenario: make scenario NAME=story
 
 demo: venv ## Play a whole borrow on a lab host; needs root
 	@$(LAB) -m lab.demo $(ARGS)
+
+finetune: venv ## Run examples/finetune on a lab host, with real torch on the CPU; needs root
+	@$(LAB) -m lab.finetune $(ARGS)
 
 crashes: venv ## Crash a borrow at every write and every act; needs root
 	@$(LAB) -m lab.faults.crashes $(ARGS)
