@@ -26,6 +26,7 @@ FLOWS = {
         "lease": "lease",
         "info": "info",
         "run": "run_info",
+        "fetch": "fetch.flow",
         "monitor": "monitor",
         "usage": "usage",
         "pause": "pause.flow",

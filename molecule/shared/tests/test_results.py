@@ -60,26 +60,40 @@ def test_a_container_can_write_again_what_became_the_accounts(box, engine, user,
     wait_until(lambda: not box.out(f"{engine} ps --all --quiet", user))
 
 
-def test_a_running_containers_private_files_are_fetched_and_it_goes_on_writing(box, tmp_path):
-    image = image_of(box, "docker", "carol", "running", "USER 1234")
+@pytest.mark.parametrize(("engine", "user"), [("docker", "carol"), ("podman", "alice")])
+def test_a_running_containers_private_files_are_fetched_and_it_goes_on_writing(box, tmp_path, engine, user):
+    image = image_of(box, engine, user, "running", "USER 1234")
     script = f"{WRITE}; until [ -e /work/go ]; do sleep 0.1; done; {WRITE}; exit 3"
-    job = start(
-        box, "carol", "running", script, "step", engine="docker", image=image, fetch="/work/out", state="started"
-    )
-    work = work_folder(box, "carol", "running")
+    job = start(box, user, "running", script, "step", engine=engine, image=image, fetch="/work/out", state="started")
+    work = work_folder(box, user, "running")
     wait_until(lambda: box.ok(f"test -L {work}/out/link"), what=lambda: job)
     model = tmp_path / "gpulease-results" / box.name / "running/out/deep/model"
 
-    play = box.playbook("gpulease.core.fetch", user="carol", cwd=tmp_path)
+    play = box.playbook("gpulease.core.fetch", user=user, cwd=tmp_path)
     assert play.rc == 0 and model.read_text() == "step\n", play
     assert "left out: out/link" in play.output and not (model.parents[1] / "link").is_symlink()
 
-    box.run(f"touch {work}/go")
-    done = box.call("gpu_container", user="carol", lease="running", job_id=job["job_id"])
+    box.run(f"ln {work}/out/deep/model {work}/go")  # a file of root's would be beyond a rootless engine
+    done = box.call("gpu_container", user=user, lease="running", job_id=job["job_id"])
     assert done["exit_code"] == 3, done
-    play = box.playbook("gpulease.core.fetch", {"fetch_run": job["job_id"][:6]}, user="carol", cwd=tmp_path)
+    play = box.playbook("gpulease.core.fetch", {"fetch_run": job["job_id"][:6]}, user=user, cwd=tmp_path)
     assert play.rc == 0 and model.read_text() == "step\nstep\n", play
-    assert not strangers(box, "carol", "running")
+    assert not strangers(box, user, "running")
+
+
+def test_results_that_cannot_be_taken_back_are_explained_and_come_once_they_can(box):
+    image = image_of(box, "docker", "carol", "gone")
+    script = f"{WRITE}; until [ -e /work/go ]; do sleep 0.1; done"
+    start(box, "carol", "gone", script, "x", engine="docker", image=image, state="started")
+    work = work_folder(box, "carol", "gone")
+    wait_until(lambda: box.ok(f"test -L {work}/out/link"))
+    box.run(f"docker tag {image} localhost/kept && docker rmi {image} && touch {work}/go")
+    box.call("gpu_lease", user="carol", lease="gone", state="released")
+    wanted = {"lease": "gone", "paths": "out"}
+    refused = box.call("gpu_fetch", wanted, user="carol")
+    assert refused["closed"] == [f"{work}/out"] and f"takes the image {image}" in str(refused["warnings"])
+    box.run(f"docker tag localhost/kept {image}")
+    assert not box.call("gpu_fetch", wanted, user="carol")["closed"] and not strangers(box, "carol", "gone")
 
 
 @pytest.mark.parametrize(("user", "password", "pipelining"), [("root", "sesame", False), ("bob", None, True)])

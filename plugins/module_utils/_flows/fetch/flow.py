@@ -5,8 +5,8 @@ from __future__ import annotations
 
 import os
 
-from ..._record import jobs, work_folder
-from ..._record.store import Store, name_and_id
+from ..._record import jobs, runs, work_folder
+from ..._record.store import Store
 from ..._steps import work_owner
 from ..._system import files
 from ..._system.errors import Failure, bad_argument
@@ -71,21 +71,10 @@ def run(call: Call) -> None:
 
 def _run(store: Store, name: str | None, job_id: str | None) -> tuple[str, jobs.About]:
     """The run with this id, whatever its name; or else the one that is running, or the latest, if there is any."""
-    found = []
-    for folder in store.folders():
-        owner = name_and_id(folder)[0]
-        for file in files.list_folder(folder) if job_id or name in (None, owner) else []:
-            run_id = file.removeprefix("job-").removesuffix(".status")
-            if file == f"job-{run_id}.status" and run_id.startswith(job_id or ""):
-                about = jobs.about(folder, run_id)
-                if not about.get("is_setup"):
-                    rank = jobs.state(folder, run_id)["running"], jobs.status(folder, run_id).get("started_time", 0)
-                    found.append((rank, owner, about))
-    if job_id and len(found) != 1:
-        problem = "several runs have an id that begins with" if found else "no run on record has the id"
-        raise bad_argument("job_id", f"{problem} {job_id!r}. The status playbook lists them.")
-    if found:
-        return max(found, key=lambda run: run[0])[1:]
+    known = [run for run in runs.of(store) if job_id or (not run.is_setup and name in (None, run.name))]
+    if known or job_id:
+        chosen = runs.choose(known, name, job_id)
+        return chosen.name, jobs.about(chosen.folder, chosen.job_id)
     names = [name] if name else work_folder.names(store) or ["train"]
     if len(names) > 1:
         raise bad_argument("lease", f"no run is on record, so say which name you mean: {listed(names)}.")
