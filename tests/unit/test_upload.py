@@ -169,7 +169,7 @@ def test_check_mode_says_what_would_happen_and_changes_nothing(up):
     (up.src / "old").unlink()
     before = tree(up.state_dir)
     result = up({"a": "two"}, check=True)
-    assert result["summary"] == "Would upload 1 of 1 file (3 B): a. Would remove 1 file: old."
+    assert result["summary"] == "Would upload 1 file (3 B): a. Would remove 1 file: old."
     assert result["changed"] and up.module(check=True, state="absent")["changed"]
     assert not up.module(check=True, state="applied", upload=result["upload"]).get("failed")
     assert tree(up.state_dir) == before
@@ -237,6 +237,8 @@ def test_what_an_earlier_upload_brought_goes_and_what_a_job_made_stays(up):
 def test_uploaded_files_that_a_job_changed_are_put_right_without_travelling(up, tmp_path):
     up(dict.fromkeys(["edited", "d/removed", "mode", "link", "hard", "pipe"], "ours"))
     before = (up.work / "edited").stat()
+    while (up.books / "placed").stat().st_ctime_ns <= before.st_ctime_ns:  # or the host would read it anyway
+        (up.books / "placed").touch()
     write(up.work, {"edited": "job!"})
     os.utime(up.work / "edited", ns=(before.st_atime_ns, before.st_mtime_ns))
     shutil.rmtree(up.work / "d")
@@ -330,8 +332,8 @@ def test_python_and_make_see_every_change(up):
         began = time.time()
         up()
         assert (up.work / "m.py").stat().st_mtime > began - 1
-        run = subprocess.run([sys.executable, "-Sc", "import m"], cwd=up.work, env=environment, capture_output=True)
-        assert run.stdout.decode().strip() == value and (up.work / "__pycache__").exists()
+        said = subprocess.check_output([sys.executable, "-Sc", "import m"], cwd=up.work, env=environment)
+        assert said.decode().strip() == value and (up.work / "__pycache__").exists()
 
 
 def test_a_run_that_waited_gets_the_code_as_it_was_submitted(up):

@@ -101,8 +101,9 @@ def _completed(result: Result, request: Request, snapshot: Snapshot, sender: Sen
     verb, change, most = ("Would upload", "would change", 20) if setting.check_mode else ("Uploaded", "changed", 3)
     if not files:
         setting.warn(printable(f"{os.fsdecode(request.src)} has no file to upload: all are ignored, if it has any."))
-    if sent and max(len(sent), result["written"]) == files > most:
-        said = [f"{verb} {counted(files, 'file')} ({show_size(size)})."]
+    if sent and max(len(sent), result["written"]) == files:
+        names = f": {shown(sent, most)}" if len(sent) == files <= most else ""
+        said = [f"{verb} {counted(files, 'file')} ({show_size(size)}){names}."]
     elif sent:
         said = [f"{verb} {len(sent)} of {counted(files, 'file')} ({show_size(size)}): {shown(sent, most)}."]
     elif result["written"]:
