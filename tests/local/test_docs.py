@@ -121,6 +121,7 @@ def test_a_playbooks_spec_has_the_variables_that_it_reads_and_their_defaults(pat
     of_role = set(specs.role_options(path.stem)) if path.stem in specs.ROLES else set()
     assert read - registered - of_role == set(options)
     fallbacks = re.findall(r"(\w+) \| default\(([^,)]+), true\)", text)
+    fallbacks += re.findall(r"(\w+) \| default\((true)\)", text)  # with `, true` it could never be false
     defaults = {variable: yaml.safe_load(value) for variable, value in fallbacks if value != "omit"}
     defaults.pop("gpulease_hosts", None)
     documented = {variable: option["default"] for variable, option in options.items() if "default" in option}

@@ -176,9 +176,9 @@ def test_brief_shows_ones_own_messages_diffs_and_failures_but_nothing_under_no_l
 def test_borrow_does_not_pass_on_what_no_log_has_hidden(call, tmp_path):
     (tmp_path / "mine.yml").write_text("""- {ansible.builtin.fail: {msg: "{{ 'private' | upper }}"}, no_log: true}""")
     run = call("    - ansible.builtin.import_role: {name: gpulease.core.borrow}\n", {"borrow_tasks": "mine.yml"})
+    assert run.rc == 2, run
     passed_on = run.out.partition("Pass the failure on")[2]
-    assert run.rc == 2 and "task_failed" in passed_on, run
-    assert "PRIVATE" not in passed_on
+    assert "task_failed" in passed_on and "PRIVATE" not in passed_on
 
 
 def test_brief_shows_the_end_of_a_log_that_was_not_followed(call, play):
