@@ -61,7 +61,7 @@ def _shorten(host: str, failure: Mapping[str, Any], msg: str) -> dict[str, Any]:
 
 def _first_words(msg: str) -> str:
     """The first line, less a last sentence that only leads into the next ones."""
-    line = msg.split("\n")[0]
+    line = msg.partition("\n")[0]
     sentences, stop, _last = line.rpartition(". ")
     return f"{sentences}." if stop and line.endswith(":") else line
 

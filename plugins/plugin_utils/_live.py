@@ -47,7 +47,7 @@ class LiveAction(ActionBase):  # type: ignore[misc]
         if result.get("failed") and self.fails_at_once:
             return _failures.present(self._task, self.variables, result)
         if (later := result.get("failure", result)).get("reason") in ("job_failed", "setup_failed"):
-            self.standing.update(put_off=str(later["msg"]).split("\n")[0])
+            self.standing.update(put_off=str(later["msg"]).partition("\n")[0])
         return result
 
     def perform(self, args: Result) -> Result:
