@@ -237,8 +237,6 @@ def test_what_an_earlier_upload_brought_goes_and_what_a_job_made_stays(up):
 def test_uploaded_files_that_a_job_changed_are_put_right_without_travelling(up, tmp_path):
     up(dict.fromkeys(["edited", "d/removed", "mode", "link", "hard", "pipe"], "ours"))
     before = (up.work / "edited").stat()
-    while (up.books / "placed").stat().st_ctime_ns <= before.st_ctime_ns:  # or the host would read it anyway
-        (up.books / "placed").touch()
     write(up.work, {"edited": "job!"})
     os.utime(up.work / "edited", ns=(before.st_atime_ns, before.st_mtime_ns))
     shutil.rmtree(up.work / "d")
