@@ -8,9 +8,26 @@ releases:
   0.2.0:
     release_date: "2026-12-26"
     changes:
-      release_summary: A server is paused through its owner, watched while it is paused, and the host is audited
-        afterwards. Following a job costs little, and one slow server no longer holds up an account's other leases.
+      release_summary: One command uploads your code, sets it up, trains and fetches the results. A server is paused
+        through its owner and watched while it is paused, and the host is audited afterwards.
+      major_changes:
+        - The command ``gpulease``, which pip, pipx or uv installs with the collection inside.
+        - train - ``train_upload``, ``train_setup`` and ``train_fetch``, with a work folder that lasts on the host. The
+          modules behind them are ``gpu_upload`` and ``gpu_fetch``.
+        - The playbooks ``attach``, ``logs``, ``fetch`` and ``pause``, and the modules ``gpu_run_info`` and
+          ``gpu_pause``.
+        - The stdout callback ``gpulease.core.brief``, and ``gpulease_result_file`` for every playbook.
       minor_changes:
+        - Summaries and failures are printed as lines, once, with any Ansible settings, and are live into a pipe.
+          Ctrl-C says how the job stands, and how to attach or stop.
+        - status - tables with users, deadlines, recent runs and work folders. ``gpu_info`` returns ``runs``.
+        - train - a run says whether it starts a job or follows one, and how the last unseen run ended.
+        - A variable such as ``train_gpus`` gets a warning with the likely name.
+        - Paths on the host can begin with ``~/``, and ``~/.local/bin`` is at the end of a job's ``PATH``.
+        - Jobs get ``GPULEASE_RUN``. A receipt's jobs have ``command`` and ``started_at``.
+        - A hold beside an LLM server says how to pause it, a failed clear shows tables, and equal cards share their
+          axes in the report.
+        - "``examples/finetune`` is a Transformers fine-tune to start from."
         - gpu_container, gpu_process - a running job is followed without a module call for each poll.
         - gpu_container, gpu_process, train - the result has an ``outcome``.
         - gpu_hold, train - ``lend`` and ``train_hold_lend`` give a job only a part of a hold.
@@ -38,6 +55,8 @@ releases:
         - llm_pause - Lemonade, llama-cpp-python, llamafile, LocalAI, RamaLama, SGLang's router, TabbyAPI,
           ``transformers serve``, ``llama serve`` and Nix's wrappers are recognised.
       bugfixes:
+        - "``suggested_need`` comes from the job's own peak, and is null after a failure or a stop."
+        - A lease whose job was stopped or lost no longer says that its work ended.
         - A server that a script or ``uv run`` launched is stopped and started through that launcher. One that a
           hand-started manager, a notebook or a running CI job launched is left, unless ``servers`` names the launcher.
         - A hold does not grow back beside someone who has moved in, and a rerun with ``pick`` moves elsewhere.

@@ -4,9 +4,9 @@
 from __future__ import annotations
 
 from ..module_utils._system.quantities import GIB
-from ..plugin_utils._courier import Courier
+from ..plugin_utils._fetch.courier import Courier
+from ..plugin_utils._fetch.results import Results
 from ..plugin_utils._live import LiveAction, Result
-from ..plugin_utils._results import Results
 
 
 class ActionModule(LiveAction):

@@ -16,7 +16,9 @@ from ansible_collections.gpulease.core.plugins.module_utils._record import work_
 from ansible_collections.gpulease.core.plugins.module_utils._record.store import Store
 from ansible_collections.gpulease.core.plugins.module_utils._steps import work_owner
 from ansible_collections.gpulease.core.plugins.module_utils._system.errors import Failure
-from ansible_collections.gpulease.core.plugins.plugin_utils import _courier, _results, _transfer
+from ansible_collections.gpulease.core.plugins.plugin_utils._fetch import courier as _courier
+from ansible_collections.gpulease.core.plugins.plugin_utils._fetch import results as _results
+from ansible_collections.gpulease.core.plugins.plugin_utils._fetch import transfer as _transfer
 
 MIB = 1 << 20
 

@@ -245,6 +245,14 @@ def test_a_clock_that_was_set_back_does_not_prune_the_new_receipt(store):
     assert end_a_lease(store).exists()
 
 
+def test_setups_push_out_no_run(store):
+    for number in range(receipt.KEPT_RECEIPTS - 1):
+        finished(store, f"run{number}", 2)
+        finished(store, f"run{number}.setup", 1)
+    end_a_lease(store)
+    assert len(store.folders()) == 2 * receipt.KEPT_RECEIPTS - 1
+
+
 @pytest.mark.parametrize(("open_leases", "kept"), [(0, 12), (1, 15)])
 def test_unused_copies_of_the_code_go_only_while_no_lease_is_open(store, tmp_path, open_leases, kept):
     for age in range(15):

@@ -77,7 +77,10 @@ def _prune(store: Store, latest: str) -> None:
     finished = [folder for folder in store.folders() if not os.path.lexists(os.path.join(folder, RECORD))]
     finished.sort(key=lambda folder: (folder == latest, os.path.getmtime(folder)), reverse=True)
     too_old = os.path.getmtime(latest) - KEPT_DAYS * 86400
-    stale = [path for rank, path in enumerate(finished) if rank >= KEPT_RECEIPTS or os.path.getmtime(path) < too_old]
+    setups = [folder for folder in finished if name_and_id(folder)[0].endswith(".setup")]  # they push out no run
+    runs = [folder for folder in finished if folder not in setups]
+    stale = runs[KEPT_RECEIPTS:] + setups[KEPT_RECEIPTS:]
+    stale += [folder for folder in finished if os.path.getmtime(folder) < too_old]
     if len(finished) == len(store.folders()):  # an open lease's daemons may run any of the copies
         parent = os.path.join(store.folder, "code")
         copies = [os.path.join(parent, name) for name in files.list_folder(parent)]

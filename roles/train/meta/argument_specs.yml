@@ -7,7 +7,7 @@ argument_specs:
         and brings the results back.
       - If the same job is still running, this follows it. If it has ended, this trains again. The attach playbook
         never does.
-      - Sets C(train_result) and C(borrow_result).
+      - Sets C(train_result), C(borrow_result) and C(train_fetch_result).
     author: gpulease contributors (@gpulease)
     version_added: 0.1.0
     options:

@@ -81,7 +81,13 @@
       # What went wrong before matters more.
       ignore_errors: "{{ _train_outcome != 'succeeded' or borrow_result | default({}) is failed }}"
 
-- name: Fail with the job, now that the host is restored
+    - name: What was fetched
+      gpulease.core.show:
+        registered_as: train_fetch_result
+        answer: false
+      when: train_fetch_result.summary is defined and train_fetch_result is not failed
+
+- name: End as the job ended
   gpulease.core.fail_with:
     reason: "{{ train_result.reason | default('job_failed') }}"
     msg: "{{ train_result.msg }}"

@@ -9,3 +9,4 @@
   ansible.builtin.include_tasks: "{{ _train_runtime }}"
   vars:
     _train_state: prepared
+  when: query('gpulease.core.misspelt', 'train', refuse=false) == []  # always true: it only warns

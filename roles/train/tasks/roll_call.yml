@@ -5,7 +5,7 @@
     step: answer
   register: _train_roll_call
 
-- name: Give up without the others
+- name: Count the answers
   gpulease.core.fleet_step:
     step: count
     registered_as: _train_roll_call

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, BinaryIO
 
-from ..module_utils._flows.fetch import parcel
-from ..module_utils._system.errors import Failure
-from ..module_utils._system.quantities import MIB, show_duration, show_size
-from ._courier import Courier
-from ._destination import Destination
+from ...module_utils._flows.fetch import parcel
+from ...module_utils._system.errors import Failure
+from ...module_utils._system.quantities import MIB, show_duration, show_size
+from .courier import Courier
+from .destination import Destination
 
 # A parcel is sized to take about _PACE seconds, which is how often progress shows.
 FIRST_PARCEL, LARGEST_PARCEL = 16 * MIB, 256 * MIB

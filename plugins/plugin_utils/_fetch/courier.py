@@ -16,11 +16,11 @@ from typing import Any, BinaryIO
 from ansible import constants
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
-from ..module_utils._flows.fetch import parcel
-from ..module_utils._system import files
-from ..module_utils._system.errors import Failure
-from ..module_utils._system.text import last_words
-from ._live import LiveAction, Result
+from ...module_utils._flows.fetch import parcel
+from ...module_utils._system import files
+from ...module_utils._system.errors import Failure
+from ...module_utils._system.text import last_words
+from .._live import LiveAction, Result
 
 _RETRY_AFTER = (1, 2, 4)
 

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from ..module_utils._flows import options
-from ..module_utils._flows.fetch import parcel
-from ..module_utils._system.errors import Failure, explain
-from ..module_utils._system.quantities import show_size
-from ..module_utils._system.text import counted, listed, printable
-from ._courier import Courier
-from ._destination import Destination, is_plain, kept_inside, safe_mode
-from ._transfer import File, Transfer
+from ...module_utils._flows import options
+from ...module_utils._flows.fetch import parcel
+from ...module_utils._system.errors import Failure, explain
+from ...module_utils._system.quantities import show_size
+from ...module_utils._system.text import counted, listed, printable
+from .courier import Courier
+from .destination import Destination, is_plain, kept_inside, safe_mode
+from .transfer import File, Transfer
 
 DEFAULT_DEST = "gpulease-results"
 
