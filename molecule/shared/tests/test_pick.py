@@ -57,7 +57,7 @@ def test_of_simultaneous_claims_exactly_one_wins(boot):
         lambda: int(host.out("ls -l /proc/[0-9]*/fd 2>/dev/null | grep 'gpulease/[^/]*/lock$' | wc -l")) >= 4, 120
     )
     gate.kill()
-    reasons = [play.wait().results[-1]["result"].get("reason") for play in plays]
+    reasons = [next(filter(None, (one["result"].get("reason") for one in play.wait().results)), None) for play in plays]
     assert sorted(reasons, key=str) == [None, "busy", "busy"]
 
 

@@ -122,7 +122,8 @@ def test_a_server_that_does_not_return_is_named_until_it_is_forgotten(fresh):
     host.unit("fragile", f"env {settings} llama-server -m %h/model.gguf -t 1 -c 512 --offline --port 8080", "alice")
     story.start_by_hand(host, size="30G")
     wait_until(lambda: story.completes(host, 8080))
-    failed = host.playbook("train.yml", {"train_command": "rm model.gguf"}).results[-1]["result"]
+    play = host.playbook("train.yml", {"train_command": "rm model.gguf"})
+    (failed,) = [event["result"] for event in play.results if event["result"]["failed"]]
     assert (failed["reason"], [step["name"] for step in failed["pending"]]) == ("restore_failed", ["fragile.service"])
     assert story.completes(host, story.HAND_PORT), "one failure must not keep the others down"
     assert "Not given back: fragile.service" in host.module("gpu_info")["summary"]
