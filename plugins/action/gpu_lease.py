@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Say what gpu_lease waits for."""
+"""Say what gpu_lease waits for, and take over from a run that was interrupted."""
 
 from __future__ import annotations
 
 import math
 import time
 
+from ..plugin_utils import _callers
 from ..plugin_utils._live import ROUND, LiveAction, Result, lease_of, seconds
 
 
@@ -41,10 +42,21 @@ class ActionModule(LiveAction):
         never = str(args.get("wait_timeout")).strip().lower() == "never"
         deadline = time.monotonic() + seconds(args, "wait_timeout", math.inf if never else 0)
         told = None
-        result = self.call_module({**args, "wait_timeout": 0})
+        result = self._ask(args, 0)
         while self.is_waiting(result) and (left := deadline - time.monotonic()) > 0:
             if result["msg"] != told:
                 told = result["msg"]
                 self.say([f"Waiting. {told}"])
-            result = self.call_module({**args, "wait_timeout": round(min(ROUND, left), 2)})
+            result = self._ask(args, round(min(ROUND, left), 2))
+        return result
+
+    def _ask(self, args: Result, wait: float) -> Result:
+        """Only the controller can see that a run which was interrupted before its job will not come back."""
+        if args.get("caller") != "controller":
+            return self.call_module({**args, "wait_timeout": wait})
+        args = {**args, "wait_timeout": wait, "caller": _callers.this()}
+        result = self.call_module(args)
+        if _callers.has_exited(earlier := result.pop("held_by", None)):
+            result = self.call_module({**args, "succeeds": earlier})
+            result.pop("held_by", None)
         return result

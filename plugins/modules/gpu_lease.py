@@ -68,6 +68,16 @@ options:
         another fails with C(busy).
       - The job modules return a suitable text as C(job).
     type: str
+  caller:
+    description:
+      - B(Internal.) The train role gives V(controller). If that run of Ansible exits before it has started a job, the
+        next run from the same machine takes the lease over, whatever its O(job).
+    type: str
+    version_added: 0.2.0
+  succeeds:
+    description: B(Internal.) The O(caller) that the action has seen to be gone.
+    type: str
+    version_added: 0.2.0
   record:
     description: Record the devices' usage for the receipt. A new lease does unless this is V(false).
     type: bool

@@ -34,7 +34,7 @@ def present(task: Any, variables: Mapping[str, Any], failure: dict[str, Any]) ->
     if _screen.setting.brief or task.no_log or failure.get("reason") in (None, "internal_error"):
         return failure
     host = str(variables["inventory_hostname"])
-    shortened = _screen.only_prints_results() and not _is_read(task)
+    shortened = _screen.only_prints_results(str(variables["playbook_dir"])) and not _is_read(task)
     if shortened and _rescues(task):  # borrow's, which passes it on
         return _shorten(host, failure, _TOLD_NEXT)
     if failure["msg"] == _TOLD_NEXT:

@@ -64,9 +64,17 @@ def hides_line_breaks() -> bool:
     return True
 
 
-def only_prints_results() -> bool:
+def only_prints_results(playbook_dir: str) -> bool:
     """Whether results go to the screen and nowhere else, and nobody has asked to see all of them."""
-    return constants.DEFAULT_STDOUT_CALLBACK in _DEFAULT and not constants.CALLBACKS_ENABLED and not Display().verbosity
+    if constants.DEFAULT_STDOUT_CALLBACK not in _DEFAULT or constants.CALLBACKS_ENABLED or Display().verbosity:
+        return False
+    # A callback in one of these folders, such as ARA's, needs no enabling.
+    folders = (
+        Path(folder) for folder in (*constants.DEFAULT_CALLBACK_PLUGIN_PATH, Path(playbook_dir, "callback_plugins"))
+    )
+    return not any(
+        any(folder.glob("*.py")) for folder in folders if not folder.resolve().is_relative_to(ROOT / "playbooks")
+    )
 
 
 def is_ours(part: Any, *folders: str) -> bool:

@@ -14,6 +14,8 @@ from lab.plays import ANSIBLE_PLAYBOOK, DEPRECATION, TARGET_PYTHON
 
 BRIEF = {"ANSIBLE_STDOUT_CALLBACK": "gpulease.core.brief"}
 CRASH = [sys.executable, "-c", "print('::error::{' + '{ 7*7 }}\\033[2J'); raise KeyError('lost' + 'key')"]
+# Without the lab's callback, which would be given whole results.
+BARE = {"ANSIBLE_CALLBACK_PLUGINS": "/nonexistent"}
 # Stands in for ssh, so that no connection is made.
 NO_ROUTE = "#!/bin/sh\necho 'ssh: connect to host far port 22: No route to host' >&2\nexit 255\n"
 
@@ -99,7 +101,7 @@ def until_go(folder):
 
 
 def test_with_no_configuration_a_crash_is_told_once_and_in_lines(call):
-    run = call("train", {"train_command": CRASH, "train_secret_env": {"KEY": "open-sesame"}})
+    run = call("train", {"train_command": CRASH, "train_secret_env": {"KEY": "open-sesame"}}, env=BARE)
     assert run.rc == 2, run
     assert repr(run).count("lostkey") == 1, run
     assert "\n[here] Nothing was paused.\n" in run.out
@@ -198,7 +200,7 @@ def test_brief_shows_the_end_of_a_log_that_was_not_followed(call, play):
     ],
 )
 def test_a_refusal_is_short_and_reaches_the_result_file(call, play, variables, reason, words):
-    run = call("train", {"train_command": "true", **variables})
+    run = call("train", {"train_command": "true", **variables}, env=BARE)
     assert list(run.result) == ["here"]
     assert (run.result["here"]["reason"], run.result["here"]["exit_code"]) == (reason, None)
     assert words in run.result["here"]["msg"] and words in run.out
@@ -207,7 +209,7 @@ def test_a_refusal_is_short_and_reaches_the_result_file(call, play, variables, r
 
 
 def test_a_refusal_inside_the_lease_is_told_by_one_task(call):
-    run = call("train", {"train_command": "true", "train_servers": [{"misspelt": 1}]})
+    run = call("train", {"train_command": "true", "train_servers": [{"misspelt": 1}]}, env=BARE)
     outcome = run.result["here"]
     assert (outcome["reason"], outcome["receipt"]["name"]) == ("bad_argument", "train"), run
     assert outcome["msg"].startswith("servers: ")

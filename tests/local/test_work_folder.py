@@ -52,3 +52,16 @@ def test_a_failed_setup_takes_no_device_and_a_check_changes_nothing(play, projec
     assert run.failure["reason"] == "setup_failed", run
     assert run.output.count("] no compiler") == 1
     assert list(play.receipts()) == ["train.setup"]
+
+
+def test_a_run_that_was_interrupted_before_its_job_does_not_lock_out_the_next(play, project, tmp_path):
+    lease = "gpulease.core.gpu_lease: {lease: train, job: earlier, caller: controller}"
+    first = play(f"- {lease}\n- ansible.builtin.wait_for: {{path: {tmp_path}/go}}\n", background=True)
+    wait_until(play.records)
+    second = play("train.yml", {**project("one"), "train_wait_timeout": "5m"}, background=True)
+    wait_until(lambda: "Waiting." in second.output, 120, lambda: second.output)
+    (record,) = play.records()
+    (tmp_path / "go").touch()
+    assert (first.rc, second.rc) == (0, 0), second
+    assert play.receipts()["train"]["id"] in record.parent.name
+    assert (tmp_path / "back/localhost/train/out/one").exists()

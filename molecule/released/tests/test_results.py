@@ -36,7 +36,7 @@ def seen(release, fresh_for_module, furnish):
     by_path = host.call("gpu_usage_info", path=then["Release"].result["receipt"]["usage_path"])
     # Or the release's receipts would stand in for keys that today's lack.
     host.run("rm -r ~/.local/state/gpulease/*/leases/*", "alice")
-    now = by_task(host.playbook(TOUR))
+    now = {**by_task(host.playbook(TOUR)), **by_task(host.playbook(TOUR.with_name("tour_0_2.yml")))}
     return SimpleNamespace(then=then, status=status, info=info, usage=usage, by_path=by_path, now=now)
 
 

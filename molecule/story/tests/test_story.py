@@ -67,7 +67,7 @@ def test_a_failed_job_fails_the_play_with_its_last_lines_after_the_restore(box):
     assert play.rc == 2, play
     result = failure(play)
     assert (result["reason"], result["exit_code"]) == ("job_failed", 3)
-    assert play.output.count("out of {{ luck }}") == 1
+    assert "out of {{ luck }}" in result["msg"]
     assert play.output.index("answers again") < play.output.index("job_failed")
     assert story.completes(box, story.HAND_PORT)
     assert by_hand(box) != before, "110 GiB needs both servers"

@@ -36,6 +36,7 @@ class Request(NamedTuple):
     job_key: str | None
     need: Size | None
     need_is_unknown: bool  # as against left to a later call
+    succeeds: str | None  # the caller of an earlier run, which has exited
 
 
 def run(call: Call) -> None:
@@ -58,7 +59,8 @@ def _parse(params: dict[str, Any]) -> Request:
     need = (None if unknown else options.size(params, "need")) or (picks.free if picks else None)
     if picks and need and not picks.free:
         picks = picks._replace(free=need)
-    return Request(picks, idle_timeout, options.limit(params, "ttl"), params["job"] or None, need, unknown)
+    ttl = options.limit(params, "ttl")
+    return Request(picks, idle_timeout, ttl, params["job"] or None, need, unknown, params["succeeds"])
 
 
 def _acquire(call: Call, account: Account, request: Request) -> None:
@@ -98,6 +100,8 @@ def _acquire(call: Call, account: Account, request: Request) -> None:
     account.end_turn()
     call.changed |= not existing or bool(left)
     call.summary.append(outcome)
+    if not has_token and not running and lease.record.get("caller") != call.params["caller"]:
+        lease.set_caller(call.params["caller"])  # saved below, or as the call ends
     if guest:
         lease.make_explicit()
     elif has_token:
@@ -168,14 +172,19 @@ def _joins_as_guest(lease: Lease, request: Request, device_ids: list[str]) -> bo
         return True
     running = work.running_job(lease)
     theirs = running["key"] if running else lease.record["job_key"]
+    caller = None if running else lease.record.get("caller")
+    if caller and caller == request.succeeds:
+        return False
     if theirs not in (None, request.job_key) or (running and set(device_ids) != set(lease.devices)):
-        raise Failure("busy", f"The lease {lease.name!r} is in use for another job. {_other_job(lease, running)}")
+        problem = f"The lease {lease.name!r} is in use for another job. {_other_job(running)}"
+        raise Failure("busy", problem, **({"held_by": caller} if caller else {}))
     return theirs is not None
 
 
-def _other_job(lease: Lease, running: JobStep | None) -> str:
+def _other_job(running: JobStep | None) -> str:
     if running is None:
-        return "Wait for it with wait_timeout, choose another name, or end it with the restore playbook."
+        which = "Its run has no job running now. If that run was interrupted, the lease ends once it has been idle."
+        return f"{which} Wait for it with wait_timeout, choose another name, or end it with the restore playbook."
     which = f"The run {running['id']} was started with another command, other settings or other code."
     return f"{which} Attach to it, wait for it with wait_timeout, choose another name, or end it with restore."
 
@@ -203,7 +212,7 @@ def _amended_terms(lease: Lease, request: Request, params: dict[str, Any]) -> Te
 
 
 def _take_over(account: Account, lease: Lease, request: Request) -> None:
-    """Start a new run in a lease that a hold has kept."""
+    """Start a new run in a lease that a hold has kept, or whose run was interrupted before its job."""
     release.clean_up(lease)
     for earlier in lease.record["jobs"]:
         jobs.collect(lease.folder, earlier["job_id"])

@@ -14,6 +14,8 @@ OPTIONS: Options = {
     "idle_timeout": {"type": "raw"},
     "ttl": {"type": "raw"},
     "job": {"type": "str"},
+    "caller": {"type": "str"},
+    "succeeds": {"type": "str"},
     "record": {"type": "bool"},
     "keep_work": {"type": "bool", "default": False},
     "all": {"type": "bool", "default": False},

@@ -66,6 +66,7 @@ def _new_record(store: Store, name: str, devices: list[str], terms: Terms, warni
         "needs": {},
         "indexes": {},
         "last_work": None,
+        "caller": None,
         "missing": [],
         "release_when_done": False,
         "closing": None,

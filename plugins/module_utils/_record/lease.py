@@ -156,6 +156,9 @@ class Lease:
     def set_needs(self, needs: dict[str, int]) -> None:
         self.record["needs"] = needs
 
+    def set_caller(self, caller: str | None) -> None:
+        self.record["caller"] = caller
+
     def set_release_when_done(self, wanted: bool) -> None:
         self.record["release_when_done"] = wanted
 

@@ -177,6 +177,7 @@ class _RecordExtras(TypedDict, total=False):
     recorded: Recorded
     marks: dict[str, Marks]  # by the key of a pause
     needs: dict[str, int]  # by device id, for its claim
+    caller: Optional[str]  # the run of Ansible that is about to start its job
     last_work: Optional[str]  # the kind of the job or hold that ended last
 
 

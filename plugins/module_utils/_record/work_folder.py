@@ -72,7 +72,7 @@ def taken(store: Store, name: str, token: str | None = None) -> str | None:
             return f"the job {name} is running"
         ours = bool(token) and LeaseRef(name, token).means(lease.folder)
         if lease.record["job_key"] is not None and not lease.closing and not ours:
-            return f"another run of {name} is starting"
+            return f"an earlier run has the lease {name}"
     return None
 
 

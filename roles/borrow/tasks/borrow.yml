@@ -11,6 +11,7 @@
     idle_timeout: "{{ borrow_idle_timeout }}"
     ttl: "{{ borrow_ttl }}"
     job: "{{ borrow_job or 'run ' ~ (2 ** 62) | random }}"
+    caller: "{{ _borrow_caller | default(omit) }}"
     record: "{{ borrow_record }}"
     state_dir: "{{ borrow_state_dir }}"
   register: _borrow_lease

@@ -41,6 +41,7 @@
         rolespec_validate: false
       vars:
         borrow_tasks: "{{ _train_tasks }}/job.yml"
+        _borrow_caller: controller
         _borrow_first: "{{ _train_tasks ~ '/ready_late.yml' if _train_is_late else '' }}"
         _train_state: "{{ 'finished' if train_wait | bool else 'started' }}"
         borrow_name: "{{ train_name }}"
