@@ -128,3 +128,9 @@ def test_pick_takes_the_empty_device_and_then_the_one_whose_server_can_pause(hos
     assert host.call("lease", lease="a", **wish)["devices"] == [empty]
     assert host.call("lease", lease="b", **wish)["devices"] == [busy]
     assert host.failure("lease", lease="c", **wish)["reason"] == "busy"
+
+
+def test_releasing_a_misspelt_name_says_what_is_still_open(host):
+    host.call("lease", lease="train", devices=0)
+    result = host.call("lease", lease="trian", state="released")
+    assert not result["changed"] and result["summary"].endswith("Still open: train.")

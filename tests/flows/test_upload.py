@@ -21,7 +21,7 @@ def test_a_running_job_never_sees_a_later_edit(host):
     write(up.work, {"a": "the job's"})
     staged = up({"a": "two"})
     assert (staged["applied"], staged["changed"]) == (False, True)
-    assert "applied when its run starts, since the job default is running" in staged["summary"]
+    assert "stays as it is for now, since the job default is running" in staged["summary"]
     assert not up()["changed"] and not up(check=True)["changed"]
     assert up.module(state="applied", upload=staged["upload"])["reason"] == "busy"
     assert up.module(state="absent")["reason"] == "busy"

@@ -3,7 +3,7 @@
 
 import sys
 
-from . import Lab, story, unavailable, wait_until
+from . import REPO, Lab, story, unavailable, wait_until
 
 
 def say(text):
@@ -25,13 +25,17 @@ def main():
         story.start_by_hand(host)
         status(host)
 
-        say("ansible-playbook train.yml, for a job that needs 60 GiB")
-        script = "for epoch in 1 2 3; do echo epoch $epoch; sleep 1; done"
-        play = host.playbook("train.yml", story.job(script))
+        say("train.yml with the callback brief, as the command runs it, for a job that needs 60 GiB")
+        project = lab.folder / "project"
+        project.mkdir()
+        (project / "train.sh").write_text("for epoch in 1 2 3; do echo epoch $epoch; sleep 1; done; date >model\n")
+        job = story.job("sh train.sh", train_upload=".", train_fetch="model")
+        settings = {"env": {"ANSIBLE_STDOUT_CALLBACK": "gpulease.core.brief"}, "cwd": project}
+        play = host.playbook(REPO / "train.yml", job, **settings)
         print(play.output)
 
         say("The same again, but the laptop dies in mid-run")
-        cut = host.playbook("train.yml", story.job(script), background=True).wait_for("epoch 1").kill()
+        cut = host.playbook(REPO / "train.yml", job, background=True, **settings).wait_for("epoch 1").kill()
         print(cut.output)
         wait_until(lambda: not story.leftovers(host), 90)
 

@@ -125,6 +125,9 @@ def _report_gone(call: Call, account: Account) -> None:
         account.require_open()
     if receipt := account.receipt():
         _report(call, receipt)
+    elif account.others and not call.params["all"]:
+        others = listed(lease.name for lease in account.others)
+        call.summary.append(f"No lease named {account.ref.name} is open, so nothing was ended. Still open: {others}.")
     else:
         call.summary.append("There is no lease to release.")
 

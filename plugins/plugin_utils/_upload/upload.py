@@ -98,7 +98,7 @@ def _completed(result: Result, request: Request, snapshot: Snapshot, sender: Sen
     files = sum(not is_folder(entry) for entry in snapshot.manifest.values())
     sent = sorted({piece.path for piece in sender.sent.values()})
     size = sum(piece.length for piece in sender.sent.values())
-    verb, change, most = ("Would upload", "would change", 20) if setting.check_mode else ("Uploaded", "changed", 3)
+    verb, change, most = ("Would upload", "Would update", 20) if setting.check_mode else ("Uploaded", "Updated", 3)
     if not files:
         setting.warn(printable(f"{os.fsdecode(request.src)} has no file to upload: all are ignored, if it has any."))
     if sent and max(len(sent), result["written"]) == files:
@@ -107,9 +107,9 @@ def _completed(result: Result, request: Request, snapshot: Snapshot, sender: Sen
     elif sent:
         said = [f"{verb} {len(sent)} of {counted(files, 'file')} ({show_size(size)}): {shown(sent, most)}."]
     elif result["written"]:
-        said = [f"Nothing to upload: {counted(result['written'], 'file')} {change} with what the host has."]
+        said = [f"{change} {counted(result['written'], 'file')} from what the host had kept of earlier uploads."]
     else:
-        said = [f"Nothing to upload: the host has all of {counted(files, 'file')}."]
+        said = [f"Nothing to upload: the host has every file ({files})."]
     said += result["summary"].splitlines()
     if snapshot.special:
         said.append(f"Sockets, pipes and devices do not travel: {shown(snapshot.special)}.")

@@ -91,7 +91,8 @@ class _Work:
                 self._lacks(stock, wanted)
                 return
             if why_not:
-                call.summary.append(f"It is applied when its run starts, since {why_not}.")
+                if work_folder.applied(self.store, self.name) != upload:
+                    call.summary.append(f"The work folder stays as it is for now, since {why_not}.")
                 if call.check_mode:
                     call.changed = call.changed or stock.load(upload) is None
                 else:
