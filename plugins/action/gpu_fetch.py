@@ -14,6 +14,7 @@ class ActionModule(LiveAction):
     _supports_async = False
 
     def perform(self, args: Result) -> Result:
+        self.standing.update(fetches=True)
         courier = Courier(self)
         results = Results(args.get("dest"), self.host, courier, self.say)
         listing = self.call_module({**args, "request": None})

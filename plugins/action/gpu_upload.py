@@ -11,6 +11,7 @@ from ansible.utils.display import Display
 
 from ..module_utils._record.store import default_base
 from ..module_utils._system.errors import bad_argument
+from ..module_utils._system.text import printable
 from ..plugin_utils._live import LiveAction, Result
 from ..plugin_utils._notes import Note
 from ..plugin_utils._upload import cache, upload
@@ -22,7 +23,7 @@ class ActionModule(LiveAction):
     _supports_async = False
 
     def perform(self, args: Result) -> Result:
-        for name in ("parcel", "packs"):
+        for name in ("project", "parcel", "packs"):
             if name in args:
                 raise bad_argument(name, "only the action sets it.")
         self._passed_on = {name: value for name, value in args.items() if name not in upload.OPTIONS}
@@ -38,6 +39,7 @@ class ActionModule(LiveAction):
         # With -c local, the work folder itself may be inside the folder that is uploaded.
         own = [str(constants.DEFAULT_LOCAL_TMP), state_dir or default_base(os.geteuid())]
         request = upload.read_request(args, own, [os.path.join(host, name) for host in {self.host, *hosts}])
+        self._passed_on["project"] = printable(os.path.basename(request.src).decode(errors="replace"), 100)
         setting = upload.Setting(
             subject=(self.host, name, state_dir),
             scratch=str(constants.DEFAULT_LOCAL_TMP),

@@ -68,6 +68,9 @@ options:
         itself. If that lease has ended, the call fails with the reason C(lease_lost).
   devices:
     description: Ignored, so that the action group's defaults can set it.
+  project:
+    description: Internal. The name of the folder O(src), so that the host can tell when another project arrives.
+    type: str
   parcel:
     description: Internal. The action sends the list of files, and small changes, in it.
     type: str

@@ -18,6 +18,8 @@ from . import _parting
 from ._notes import Note, Standing
 from ._screen import setting
 
+_LONGEST_EXIT = 20.0
+
 
 @cache
 def attend() -> None:
@@ -48,15 +50,34 @@ class _Ending:
         self.ansibles_handler: Any = signal.getsignal(signal.SIGINT)
         self._is_interrupted = False
         self._has_lost_its_reader = False
+        self._has_parted = False
 
     @property
     def is_quiet(self) -> bool:
-        """Ansible would say that the user has interrupted it."""
-        return self._is_interrupted and self._has_lost_its_reader
+        """Ansible would call the interruption an error."""
+        return self._is_interrupted and setting.brief and not self._has_parted
 
     def on_interrupt(self, number: int, frame: object) -> None:
+        if multiprocessing.parent_process() and self.ansibles_handler is not signal.default_int_handler:
+            os._exit(1)  # a new worker, which has not set its own handler yet
         self._is_interrupted = True
-        self.ansibles_handler(number, frame)
+        try:
+            self.ansibles_handler(number, frame)
+        finally:
+            if not multiprocessing.parent_process():
+                signal.signal(signal.SIGINT, self._on_impatience)
+                # Ansible hangs if a worker was ended as it handed in its result.
+                watchdog = threading.Timer(_LONGEST_EXIT, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
+                watchdog.daemon = True
+                watchdog.start()
+
+    def _on_impatience(self, number: int, _frame: object) -> None:
+        """A second Ctrl-C ends Ansible at once, but not in silence."""
+        signal.signal(number, signal.SIG_DFL)
+        try:
+            self.on_exit()
+        finally:
+            os.kill(os.getpid(), number)
 
     def on_closed_pipe(self) -> None:
         if setting.brief and not self._has_lost_its_reader:
@@ -64,8 +85,8 @@ class _Ending:
             _unread().write(True)
 
     def on_exit(self) -> None:
-        if self._is_interrupted:
-            self._has_lost_its_reader = False
+        if self._is_interrupted and not self._has_parted:
+            self._has_parted = True
             lines = _parting.after_interrupt({standing.host: standing.read() for standing in Standing.of_all()})
             print("".join(f"{line}\n" for line in lines), end="", file=sys.stderr)
 

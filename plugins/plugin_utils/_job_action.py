@@ -44,6 +44,7 @@ class JobAction(LiveAction):
     def _note_the_start(self, args: Result, state: str) -> None:
         self.standing.update(is_setup=state == "set_up", **lease_of(args))
         if not args.get("job_id"):
+            self.standing.update(fetches=bool(args.get("fetch")))
             stops_after = args.get("on_disconnect") == "stop" and (args.get("disconnect_timeout") or "60s")
             self.standing.update(stage="setup" if state == "set_up" else "starting", stops_after=stops_after)
 

@@ -17,6 +17,7 @@ Facts = Mapping[str, Any]
 # For each way back: its label, its playbook, and the variable in which the gpulease command gives its own spelling.
 _WAYS = {
     "attach": ("To follow it:", "attach", "GPULEASE_ATTACH_COMMAND"),
+    "finish": ("To get them:", "attach", "GPULEASE_ATTACH_COMMAND"),
     "stop": ("To stop it:  ", "restore", "GPULEASE_STOP_COMMAND"),
     "release": ("To give the host back now:", "restore", "GPULEASE_STOP_COMMAND"),
 }
@@ -41,6 +42,7 @@ def after_interrupt(standings: Mapping[str, Facts]) -> list[str]:
 def _state(facts: Facts) -> tuple[str, tuple[str, ...]]:
     """How the hosts stand, and what can be done next."""
     stage, playbook, stops_after = facts.get("stage"), facts.get("playbook"), _duration(facts.get("stops_after"))
+    then = "the host gives everything back by itself" + (", once the hold has ended." if facts.get("holds") else ".")
     if playbook in ("logs", "status", "fetch"):
         return "", ()
     if playbook in ("pause", "hold") and "name" in facts:
@@ -52,14 +54,16 @@ def _state(facts: Facts) -> tuple[str, tuple[str, ...]]:
         if stops_after:
             return f"{job} is stopped in {stops_after} unless you attach, since on_disconnect is stop.", _TO_A_JOB
         unless = "" if "stops_after" in facts else ", unless it was started with on_disconnect=stop"
-        return f"{job} goes on{unless}. When it ends, the host gives everything back by itself.", _TO_A_JOB
+        return f"{job} goes on{unless}. When it ends, {then}", _TO_A_JOB
     if playbook in ("train", "attach") and facts.get("run") and stage != "early":
-        return f"The job on {_HOSTS} had ended. The host gives everything back by itself.", ()
+        unfetched = " Its results may not all be here." if facts.get("fetches") else ""
+        return f"The job on {_HOSTS} had ended, and {then}{unfetched}", ("finish",) if unfetched else ()
     if stage == "releasing":
         return f"If the release on {_HOSTS} had begun, the host finishes it by itself.", ()
     if facts.get("leased"):
         idle = _duration(facts.get("idle_timeout"))
         when = f"after {idle} of idleness" if idle and idle != "never" else "when its time is up"
+        when = "after its hold" if facts.get("holds") else when
         first = "No job was started. " if playbook == "train" else ""
         return f"{first}The lease on {_HOSTS} ends by itself {when}, and what was paused comes back.", ("release",)
     if stage == "early" and playbook == "train":

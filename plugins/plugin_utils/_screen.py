@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +47,12 @@ def _show(host: str, lines: Iterable[str], color: str | None, stderr: bool) -> N
     # Under ansible-runner these lines have no host attached, and Ansible's banners do not name one.
     prefix = f"[{host}] " if host and not (setting.brief and setting.one_host) else ""
     if text := "".join(f"{prefix}{printable(str(line), _LONGEST_LINE)}\n" for line in lines):
-        Display().display(text, color=color, stderr=stderr)
+        # A worker shows text through a queue with a lock. If Ctrl-C ended it in there, Ansible would never exit.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        try:
+            Display().display(text, color=color, stderr=stderr)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def hides_line_breaks() -> bool:

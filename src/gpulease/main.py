@@ -46,7 +46,8 @@ def _run(words: list[str]) -> int:
         return 128 + ended.signal
     if "json" in call.given:
         _show(json.dumps(outcome.statuses(ended.results), indent=2))
-    for line in outcome.advice(ended.results):
+    ways_out = outcome.ways_out(ended.results, call.host) if call.verb.playbook in ("train", "pause") else []
+    for line in (*outcome.advice(ended.results), *ways_out):
         _complain(line)
     if ended.status < 0:
         _complain(f"Ansible was ended by signal {-ended.status}. `gpulease ps` shows what goes on.")

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Any
 
 HOST_FAULT, MAX_TIME, REFUSED, NO_PROGRAM = 123, 124, 125, 127
@@ -10,6 +11,15 @@ HOST_FAULT, MAX_TIME, REFUSED, NO_PROGRAM = 123, 124, 125, 127
 _SSH_ADVICE = {
     "Host key verification failed": "ssh does not know or accept the key of {host}. Log in once with ssh, to see why.",
     "Permission denied (": "{host} refused the login. Check the account, and load your key with ssh-add.",
+}
+# The collection's messages name playbooks and variables. These say the same in the command's words.
+_WAYS_OUT = {
+    "busy": "`gpulease ps {host}` shows who has it. To wait, add --wait-timeout 2h. "
+    "To end a run or a pause of yours: gpulease stop {host} NAME",
+    "not_enough_memory": "`gpulease ps {host}` shows who has the memory, and `gpulease clear {host}` ends leftovers.",
+    "upload_too_large": "The flags for that are --upload-exclude, --upload-max-size and --upload-max-files.",
+    "fetch_failed": "To try again: gpulease fetch {host}",
+    "restore_failed": "To try again: gpulease stop {host} NAME. To give up on a server, add --forget SERVER.",
 }
 
 
@@ -34,6 +44,11 @@ def advice(results: dict[str, Any]) -> list[str]:
     return [
         line.format(host=host) for host, msg in unreachable.items() for sign, line in _SSH_ADVICE.items() if sign in msg
     ]
+
+
+def ways_out(results: dict[str, Any], host: str) -> list[str]:
+    reasons = {one.get("reason") for one in results.values()}
+    return [line.format(host=shlex.quote(host)) for reason, line in _WAYS_OUT.items() if reason in reasons]
 
 
 def statuses(results: dict[str, Any]) -> dict[str, Any]:

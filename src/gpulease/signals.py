@@ -12,7 +12,7 @@ from contextlib import ExitStack
 # What Ansible gets, and how many seconds it then has. It cleans up, and says what goes on, only after SIGINT.
 _ENDING = ((signal.SIGINT, 10), (signal.SIGTERM, 5), (signal.SIGKILL, 0))
 # A terminal sends Ctrl-C to Ansible too, and a second one would cut its cleaning short.
-_CTRL_C_PATIENCE = 2
+_CTRL_C_PATIENCE = 4
 
 
 class Signals(ExitStack):

@@ -79,11 +79,24 @@ def test_a_run_says_whether_it_attaches_and_how_an_unseen_one_ended(host):
     (said,) = host.call("lease", devices=1, job=first["job"])["notices"]
     assert "No new one is started. It may lack your later edits." in said
     host.end_job(7)
-    host.call("lease", state="released")
+    wait_until(lambda: host.record()["jobs"])
     said = " ".join(host.call("process", command=JOB, state="prepared")["notices"])
     assert "nobody was following" in said and first["job_id"] in said and "This is a new run" in said
     host.failure("process", job_id=first["job_id"])
     assert "notices" not in host.call("process", command=JOB, state="prepared")
+
+
+def test_a_job_that_one_has_stopped_is_not_news(host):
+    host.start_job()
+    host.call("lease", state="released")
+    assert "notices" not in host.call("process", command=JOB, state="prepared")
+
+
+def test_fetching_an_old_run_says_that_a_later_one_has_used_its_folder(host):
+    first, second = (host.call("process", command="touch out", work=True, fetch="out")["job_id"] for _run in range(2))
+    assert not host.call("fetch", job_id=second)["warnings"]
+    (warning,) = host.call("fetch", job_id=first)["warnings"]
+    assert second in warning
 
 
 def test_the_accounts_own_programs_and_folders_are_found(host):

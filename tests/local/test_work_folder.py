@@ -65,3 +65,20 @@ def test_a_run_that_was_interrupted_before_its_job_does_not_lock_out_the_next(pl
     assert (first.rc, second.rc) == (0, 0), second
     assert play.receipts()["train"]["id"] in record.parent.name
     assert (tmp_path / "back/localhost/train/out/one").exists()
+
+
+def test_a_second_use_of_the_role_starts_afresh_and_another_project_is_noticed(play, project, tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/file").touch()
+    tasks = f"""
+    - ansible.builtin.include_role: {{name: gpulease.core.train}}
+      vars: {{train_command: "true", train_upload: {project("one")["train_upload"]}}}
+    - gpulease.core.gpu_upload: {{lease: train, src: {tmp_path}/other, exclude: "a,b"}}
+    - block:
+        - ansible.builtin.include_role: {{name: gpulease.core.train}}
+          vars: {{train_command: "true", train_upload: {tmp_path}/missing}}
+      rescue:
+        - ansible.builtin.debug: {{msg: "outcome {{{{ train_result.outcome | default('none') }}}}"}}
+    """
+    said = " ".join(play(tasks).output.split())
+    assert "outcome none" in said and "last used for 'project'" in said and "'a,b' is one pattern" in said, said

@@ -55,10 +55,10 @@ def test_a_script_that_runs_a_container_is_pointed_to_train_image(tmp_path, scri
 @pytest.mark.parametrize(
     ("seen", "words"),
     [
-        ({"healthy": True}, "It answers again, after 1m."),
-        ({"healthy": None}, "It runs again, after 1m."),
+        ({"healthy": True}, "It answers again, after 1m away."),
+        ({"healthy": None}, "It runs again, after 1m away."),
         ({"healthy": False}, "It is not back."),
-        ({"healthy": None, "kind": "command"}, "Its start command was run, after 1m."),
+        ({"healthy": None, "kind": "command"}, "Its start command was run, after 1m away."),
         ({"healthy": True, "came_back": 2}, "It came back unasked, and answers now."),
     ],
 )

@@ -92,7 +92,10 @@ def _release(call: Call, account: Account, leases: list[Lease], forget: list[str
     failures = []
     for lease in leases:
         try:
-            _report(call, account.release(lease, "it was released"))
+            receipt = account.release(lease, "it was released")
+            _report(call, receipt)
+            for stopped in (job for job in receipt["jobs"] if job["stopped_by"] == "request"):
+                jobs.collect(lease.folder, stopped["job_id"])  # whoever stopped it knows how it ended
         except Failure as failure:
             job = jobs.latest(lease)  # there is no receipt yet to say how it ended
             call.result["exit_code"] = job["exit_code"] if job else None

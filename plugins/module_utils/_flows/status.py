@@ -129,6 +129,8 @@ def _until(lease: Lease) -> str:
         return "its hold ends" if lease.hold else "its job ends"
     if record["implicit"] and not lease.pauses:
         return "its recording ends"
+    if lease.hold:  # it is not idle before that
+        return "it is released, or after its hold"
     return (
         f"it is released, or idle for {show_duration(idle)}" if (idle := record["idle_timeout"]) else "it is released"
     )

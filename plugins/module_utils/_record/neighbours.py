@@ -79,7 +79,7 @@ def _parse(data: bytes | None) -> tuple[Any, str | None]:
     if len(data) > _MOST_BYTES:
         return None, f"larger than {_MOST_BYTES >> 10} KiB"
     with suppress(ValueError, RecursionError):
-        claim = json.loads(data)
+        claim = json.loads(data or "null")  # a keeper that is exiting says nothing
         if claim is None or wrong_field(claim, Claim, "claim") is None:
             return claim, None
     return None, "malformed"

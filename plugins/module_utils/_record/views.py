@@ -90,7 +90,7 @@ def restored_line(entry: Restored) -> str:
         )
     unasked = "Its start command was run" if entry["kind"] == "command" else "It runs again"
     back = "It answers again" if entry["healthy"] else unasked
-    after = "" if entry["downtime_seconds"] is None else f", after {show_duration(entry['downtime_seconds'])}"
+    after = "" if entry["downtime_seconds"] is None else f", after {show_duration(entry['downtime_seconds'])} away"
     return f"Paused {entry['name']}{freed}. {back}{after}."
 
 
@@ -149,7 +149,7 @@ def peak_lines(receipt: Receipt) -> list[str]:
         advice = f" Next time, ask for need: {receipt['suggested_need']}." if receipt["suggested_need"] else ""
         return [f"Peak memory of the {'jobs' if receipt['jobs'][1:] else 'job'}: {show_size(own)}.{advice}"]
     peak = receipt["peak_used_bytes"]
-    return [] if peak is None else [f"Peak memory in use, by everyone together: {show_size(peak)}."]
+    return [f"Peak memory in use, by everyone together: {show_size(peak)}."] if peak else []
 
 
 def staying_lines(lease: Lease, work: list[JobStep | HoldStep]) -> list[str]:

@@ -69,6 +69,9 @@ def _resolved(path: str) -> str:
 
 def upload(request: Request, link: Link, setting: Setting) -> Result:
     progress = _reporter(setting.say)
+    for pattern in (pattern for pattern in request.exclude if re.search(r"(?<!\\),", pattern)):
+        advice = "Give several as a list, or one on each line."
+        setting.warn(printable(f"exclude: {pattern!r} is one pattern, with a comma in the name. {advice}"))
     with tempfile.TemporaryDirectory(dir=setting.scratch) as scratch:
         last = cache.Memo("sent", request.src, *setting.subject)
         sender = Sender(link, last, os.path.join(scratch, "pack"), progress, check_mode=setting.check_mode)

@@ -1,4 +1,11 @@
 ---
+- name: Forget this play's earlier run
+  ansible.builtin.set_fact:  # noqa: var-naming[no-role-prefix] (this role sets it too)
+    train_result: {}
+    train_fetch_result: {}
+    borrow_result: {}
+  when: train_result is defined
+
 # Whatever can fail or take long comes before anything is paused.
 - name: Upload the code
   gpulease.core.gpu_upload:

@@ -34,7 +34,7 @@ def run(call: Call) -> None:
         return
     store = Store.locate(params["state_dir"])
     named = None if options.blank(params["lease"]) else options.name(params["lease"], "lease")
-    name, about = _run(store, named, params["job_id"])
+    name, about = _run(call, store, named, params["job_id"])
     patterns = work_folder.fetch_patterns(options.texts(params["paths"], "paths") or about.get("fetch", []), "paths")
     if not patterns:
         why = "that run asked for no results" if about else f"no run of {name} is on record"
@@ -69,12 +69,17 @@ def run(call: Call) -> None:
     call.result.update(name=name, missing=missing, closed=sorted(listing.closed), listing=parcel.encode(entries))
 
 
-def _run(store: Store, name: str | None, job_id: str | None) -> tuple[str, jobs.About]:
+def _run(call: Call, store: Store, name: str | None, job_id: str | None) -> tuple[str, jobs.About]:
     """The run with this id, whatever its name; or else the one that is running, or the latest, if there is any."""
     known = [run for run in runs.of(store) if job_id or (not run.is_setup and name in (None, run.name))]
     if known or job_id:
         chosen = runs.choose(known, name, job_id)
-        return chosen.name, jobs.about(chosen.folder, chosen.job_id)
+        about = jobs.about(chosen.folder, chosen.job_id)
+        later = [run for run in known if run.began > chosen.began and run.name == chosen.name and not run.is_setup]
+        if any(jobs.about(run.folder, run.job_id).get("folder") == about.get("folder") for run in later):
+            since = f"Later runs have used the same folder, most recently {later[0].job_id}"
+            call.warnings.append(f"{since}. These are its files as they are now, and may not be {chosen.job_id}'s.")
+        return chosen.name, about
     names = [name] if name else work_folder.names(store) or ["train"]
     if len(names) > 1:
         raise bad_argument("lease", f"no run is on record, so say which name you mean: {listed(names)}.")

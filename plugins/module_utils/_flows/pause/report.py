@@ -176,6 +176,8 @@ def too_little(
         reach = ("at most " if device.id in hoped else "") + show_size(most[device.id] + hoped.get(device.id, 0))
         lines.append(f"{asked}, but pausing frees it only to {reach}. The rest is held by {who}.")
     advice = "Lower need, name what else may be paused in servers, or clear leftovers with gpu_vram_clear."
+    if any(device.total_bytes is not None and need.get(device.id, 0) > device.total_bytes for device in seen.devices):
+        advice = "Lower need, which is for each device."
     return Failure("not_enough_memory", "\n".join([*lines, f"{outcome} {advice}"]))
 
 

@@ -14,6 +14,7 @@ from ..._record import lock, work_folder
 from ..._record.documents import unwritable
 from ..._record.store import Store, name_and_id
 from ..._steps import work_owner
+from ..._system import files
 from ..._system.errors import Failure, bad_argument
 from ..._system.quantities import show_size
 from ..._system.text import counted
@@ -28,12 +29,13 @@ from .stock import Damaged, Stock
 OPTIONS: Options = {
     "state": {"type": "str", "choices": ["uploaded", "applied", "absent"], "default": "uploaded"},
     "upload": {"type": "str"},
-    # The action reads these, and sends the last two in their place.
+    # The action reads these, and sends the last three in their place.
     "src": {"type": "raw"},
     "exclude": {"type": "raw"},
     "skip": {"type": "raw"},
     "max_size": {"type": "raw", "default": "2GiB"},
     "max_files": {"type": "raw", "default": 100000},
+    "project": {"type": "str"},
     "parcel": {"type": "str", "no_log": True},
     "packs": {"type": "list", "elements": "str"},
 }
@@ -90,6 +92,7 @@ class _Work:
             except Damaged:
                 self._lacks(stock, wanted)
                 return
+            self._note_project()
             if why_not:
                 if work_folder.applied(self.store, self.name) != upload:
                     call.summary.append(f"The work folder stays as it is for now, since {why_not}.")
@@ -97,6 +100,20 @@ class _Work:
                     call.changed = call.changed or stock.load(upload) is None
                 else:
                     stock.sync(upload)
+
+    def _note_project(self) -> None:
+        """Two projects under one name share a folder, and one could resume from the other's checkpoint."""
+        path, project = os.path.join(self.books, "project"), self.call.params["project"]
+        earlier = files.read_text(path)
+        if project and earlier and earlier != project.strip():
+            problem = (
+                f"The work folder {self.name} was last used for {earlier!r}, and keeps what that project's jobs made."
+            )
+            self.call.warnings.append(
+                f"{problem} To keep {project!r} apart, give it another name (train_name, --name)."
+            )
+        if project and earlier != project and not self.call.check_mode:
+            files.overwrite(path, project.encode())
 
     def _lacks(self, stock: Stock, wanted: Manifest) -> bool:
         """If pieces are missing, ask for them: with a 1 or a 0 for each."""
