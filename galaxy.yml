@@ -20,6 +20,7 @@ build_ignore:
   - benchmarks
   - collections
   - dist
+  - examples/*/.*
   - gpu-usage
   - gpulease-*
   - hardware-report.json

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from ansible import constants
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
@@ -16,6 +17,8 @@ from ..plugin_utils._live import LiveAction, Result
 from ..plugin_utils._notes import Note
 from ..plugin_utils._upload import cache, upload
 from ..plugin_utils._upload.selection import Request
+
+_RETRY_AFTER = (1, 2, 4)
 
 
 class ActionModule(LiveAction):
@@ -48,6 +51,16 @@ class ActionModule(LiveAction):
             check_mode=bool(self._task.check_mode),
             shared_as=self._shared_path(request) if len(hosts) > 1 else None,
         )
+        self._has_answered = False
+        for pause in _RETRY_AFTER:
+            try:
+                return upload.upload(request, self, setting)
+            except AnsibleConnectionFailure:
+                if not self._has_answered:
+                    raise
+            self.forget_remote_folder()
+            self.say(["Lost the connection. Trying again; the host keeps what has arrived."])
+            time.sleep(pause)
         return upload.upload(request, self, setting)
 
     def _shared_path(self, request: Request) -> str:
@@ -62,7 +75,9 @@ class ActionModule(LiveAction):
             Display().warning(warning)
 
     def deliver(self, args: Result) -> Result:
-        return self.call_module({**self._passed_on, **args})
+        result = self.call_module({**self._passed_on, **args})
+        self._has_answered = True
+        return result
 
     def put(self, path: str, name: str) -> str | None:
         shell = self._connection._shell

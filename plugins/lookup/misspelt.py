@@ -46,6 +46,7 @@ from typing import Any
 from ansible.plugins.lookup import LookupBase
 from ansible.utils.display import Display
 
+from ..plugin_utils._notes import Standing
 from ..plugin_utils._variables import check
 
 
@@ -55,6 +56,7 @@ class LookupModule(LookupBase):  # type: ignore[misc]
         for playbook in terms:
             refused, warnings = check(playbook, variables, only_role=not refuse)
             refusals += refused
-            for warning in warnings:
+            is_said = Standing(variables["inventory_hostname"]).read().get("playbook") == playbook  # by check_call
+            for warning in [] if is_said else warnings:
                 Display().warning(warning)
         return refusals

@@ -34,18 +34,18 @@ setting = Setting()
 
 
 def say(host: str, lines: Iterable[str], color: str | None = None) -> None:
-    """A remark of our own."""
-    _show(host, lines, color, stderr=setting.brief)
+    """A remark of our own. Where it shares a stream with a job's lines, its prefix tells it from them."""
+    _show(host, "[{}] " if setting.brief else "{}: ", lines, color, stderr=setting.brief)
 
 
 def answer(host: str, lines: Iterable[str]) -> None:
     """What was asked for: a job's lines, a log, a status."""
-    _show(host, lines, None, stderr=False)
+    _show(host, "[{}] ", lines, None, stderr=False)
 
 
-def _show(host: str, lines: Iterable[str], color: str | None, stderr: bool) -> None:
+def _show(host: str, form: str, lines: Iterable[str], color: str | None, stderr: bool) -> None:
     # Under ansible-runner these lines have no host attached, and Ansible's banners do not name one.
-    prefix = f"[{host}] " if host and not (setting.brief and setting.one_host) else ""
+    prefix = form.format(host) if host and not (setting.brief and setting.one_host) else ""
     if text := "".join(f"{prefix}{printable(str(line), _LONGEST_LINE)}\n" for line in lines):
         # A worker shows text through a queue with a lock. If Ctrl-C ended it in there, Ansible would never exit.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})

@@ -76,7 +76,7 @@ class Nearby:
 
 def shown(run, name):
     """The lines of that host's job."""
-    return re.findall(rf"^\[{name}\] (?!Started the run )(.*)$", run.output, re.MULTILINE)
+    return re.findall(rf"^\[{name}\] (.*)$", run.output, re.MULTILINE)
 
 
 def failures(run):

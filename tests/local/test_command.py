@@ -116,7 +116,10 @@ def test_with_an_inventory_the_users_own_settings_and_collections_apply(desk):
 def test_a_signal_ends_ansible_but_not_the_job_and_leaves_no_secret_in_sight(desk, number, status):
     (desk.folder / "job.yml").write_text("secret_env: {OTHER: hunter2}")
     job = ("sh", "-c", "echo started; exec sleep 600")
-    run = desk("run localhost -f job.yml --secret-env TOKEN", *job, env={"TOKEN": SECRET}).wait_for("started")
+    hangup = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, the command would rightly ignore it
+    run = desk("run localhost -f job.yml --secret-env TOKEN", *job, env={"TOKEN": SECRET})
+    signal.signal(signal.SIGHUP, hangup)
+    run.wait_for("started")
     ours, (ansible,) = run.process.pid, children(run.process.pid)
     assert all(b"hunter2" not in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in (ours, ansible))
     (scratch,) = desk.leftovers()

@@ -104,7 +104,7 @@ def test_with_no_configuration_a_crash_is_told_once_and_in_lines(call):
     run = call("train", {"train_command": CRASH, "train_secret_env": {"KEY": "open-sesame"}}, env=BARE)
     assert run.rc == 2, run
     assert repr(run).count("lostkey") == 1, run
-    assert "\n[here] Nothing was paused.\n" in run.out
+    assert "\nhere: Nothing was paused.\n" in run.out
     assert "\\n" not in repr(run)
     (outcome,) = run.result.values()
     assert (outcome["reason"], outcome["exit_code"], outcome["host_fault"]) == ("job_failed", 1, False)

@@ -122,7 +122,7 @@ def test_a_fleet_playbook_includes_the_roles_and_train_runs_by_its_name(user):
 
 def test_ansible_doc_has_a_full_page_for_everything(user):
     kinds = {"module": "plugins/modules", "role": "roles"}
-    kinds.update({kind: f"plugins/{kind}" for kind in ("filter", "inventory", "lookup")})
+    kinds.update({kind: f"plugins/{kind}" for kind in ("callback", "filter", "inventory", "lookup")})
     private = {"action", "doc_fragments", "module_utils", "plugin_utils", "__pycache__"}
     assert {f"plugins/{name}" for name in set(os.listdir(REPO / "plugins")) - private} <= set(kinds.values())
     for kind, folder in kinds.items():
@@ -133,8 +133,9 @@ def test_ansible_doc_has_a_full_page_for_everything(user):
             for doc in page["entry_points"].values() if kind == "role" else [{**page, **page["doc"]}]:
                 needed = ["short_description", "description", "options", "examples"]
                 needed += {"module": ["return", "attributes"], "filter": ["return"], "lookup": ["return"]}.get(kind, [])
+                needed = needed[:2] if kind == "callback" else needed  # it has no options, and is not a task
                 assert not [key for key in needed if not doc.get(key)], name
-                assert name in doc["examples"]
+                assert kind == "callback" or name in doc["examples"]
 
 
 @publishing

@@ -34,7 +34,7 @@ def test_each_upload_says_one_line_and_keeps_its_content_out_of_the_result(play,
     run = play(tasks, None, "-vvv")
     assert [result["changed"] for result in uploads(run)] == [True, True, False, False], run
     assert tree(uploads(run)[1]["work_path"]) == tree(src)
-    assert run.output.count("[localhost] Uploaded 3 files (1 MiB): d/large, {{ 1 / 0 }}, ") == 1, run
+    assert run.output.count("localhost: Uploaded 3 files (1 MiB): d/large, {{ 1 / 0 }}, ") == 1, run
     assert run.failure["reason"] == "bad_argument" and "excludes" in run.failure["msg"]
     assert max(map(len, run.output.splitlines())) < 3000
     assert not re.search(r"parcel\W+e[A-Za-z0-9+/]{20}", run.output)

@@ -136,7 +136,7 @@ def test_the_work_folder_is_mounted_and_is_where_results_lie():
 
 def test_a_setup_does_not_go_through_the_images_entry_point():
     argv = run_line([], state="set_up", setup="a && b", command="train").argv
-    assert argv[-4:] == ["--entrypoint=sh", "img", "-c", "a && b"]
+    assert argv[-4:] == ["--entrypoint=sh", "img", "-ec", "a && b"]
 
 
 def test_a_secret_travels_in_the_clients_environment():

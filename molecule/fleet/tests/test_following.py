@@ -44,7 +44,7 @@ def await_calls(box, *calls, after="true"):
 def assert_each_line_once(box, play):
     box.run("touch /tmp/stop")
     assert play.wait().rc == 0, play
-    *numbers, last = re.findall(r"^\[gpu1\] (?!Started the run )(.*)$", play.output, re.MULTILINE)
+    *numbers, last = re.findall(r"^\[gpu1\] (.*)$", play.output, re.MULTILINE)
     assert numbers == [str(number) for number in range(1, int(last.removeprefix("last of ")) + 1)]
 
 

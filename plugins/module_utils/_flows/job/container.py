@@ -187,8 +187,8 @@ class Container:
         return Launch(argv, client_env, "/", results or self.work, self._lending())
 
     def describe(self) -> str:
-        command = f"{self.job.shown_command} in " if self.job.command else ""
-        return f"{command}{self.image} with {self.engine}"
+        where = f"{self.image} with {self.engine}"
+        return f"{self.job.shown_command} (in {where})" if self.job.command else where
 
     def is_up(self, job_id: str) -> bool:
         return bool(self._engine.containers(f"label={LABEL}={job_id}", "status=running"))

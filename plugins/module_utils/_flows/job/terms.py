@@ -54,7 +54,7 @@ OPTIONS: Options = {
     },
     "log_cursor": {"type": "str"},
 }
-_SHELL = ["sh", "-c"]
+_SHELL = ["sh", "-ec"]
 
 
 class Job(NamedTuple):
@@ -142,7 +142,7 @@ def parse(call: Call) -> Job:
 
 def _setup_of(job: Job, setup: object) -> Job:
     """The job's own command has been checked by now, so a slip in it costs no setup."""
-    # People chain steps with &&, so text goes to a shell.
+    # People chain steps with && or on lines, so text goes to a shell, which stops at the first that fails.
     is_script = isinstance(setup, str) and not re.fullmatch(r'\s*\[".*"\s*\]\s*', setup, re.DOTALL)  # a list as JSON
     command = [*_SHELL, options.text(setup, "setup")] if is_script else options.words(setup, "setup")
     return job._replace(name=None, command=command, max_time=None, disconnect_timeout=None, fetch=[], is_setup=True)
