@@ -47,7 +47,9 @@ def test_a_container_is_a_clients_only_if_all_the_evidence_fits(arguments, since
 def test_a_script_that_runs_a_container_is_pointed_to_train_image(tmp_path, script, warns):
     (tmp_path / "go.sh").write_text(script)
     call = SimpleNamespace(warnings=[])
-    job = SimpleNamespace(command=["sh", "go.sh"], env={}, secret_env={}, chdir=str(tmp_path))
+    job = SimpleNamespace(
+        command=["sh", "go.sh"], env={}, secret_env={}, chdir=str(tmp_path), place=None, is_setup=False
+    )
     process.Process(call, job).prepare([], [])
     assert ["train_image" in warning for warning in call.warnings] == [True] * warns
 
