@@ -24,7 +24,7 @@ PORTS = {"unit": 8001, "container": 8002, "process": 8003, "command": 8004, "bys
 CONTROL = f"{FOLDER}/ctl"
 SECRET = "a-secret-of-the-rig"
 # In a finished lease's folder. Anything else there is a leftover.
-KEPT = ("receipt.json", "*.status", "job-*.log", "job-*.seen", "gpu_usage_*.csv", "recorder-*.json")
+KEPT = ("receipt.json", "*.status", "job-*.log", "job-*.seen", "job-*.about", "gpu_usage_*.csv", "recorder-*.json")
 PATIENCE = 90
 # Long enough for a slow machine. Trials do not wait for it: see Rig.skip_idle_time.
 IDLE_TIMEOUT = 25
