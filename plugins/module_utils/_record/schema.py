@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from .step_types import LaterStep
@@ -16,7 +17,7 @@ def wrong_field(value: object, shape: Any, path: str = "") -> str | None:
 
     `Annotated[X, test]` is an X for which `test` holds. The members of a union of TypedDicts differ in their `kind`.
     """
-    origin, args = get_origin(shape), get_args(shape)
+    origin, args = _parts(shape)
     if origin is Annotated:
         return wrong_field(value, args[0], path) or (None if args[1](value) else path)
     if origin is Union:
@@ -32,6 +33,12 @@ def wrong_field(value: object, shape: Any, path: str = "") -> str | None:
     if hasattr(shape, "__required_keys__"):
         return _in_typed_dict(value, shape, path)
     return None if _is_a(value, shape) else path
+
+
+@cache
+def _parts(shape: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The same few shapes are asked about for every field of a hundred receipts."""
+    return get_origin(shape), get_args(shape)
 
 
 def _is_a(value: object, shape: Any) -> bool:
