@@ -141,7 +141,7 @@ def test_a_bad_claim_costs_a_warning(host):
     assert sorted((warning.split()[1], warning.partition(": ")[2]) for warning in picked.result()["warnings"]) == [
         ("1", "larger than 64 KiB."),
         ("1", "no answer in time."),
-        ("5", "malformed."),
+        ("4", "malformed."),  # not the empty answer, which an exiting keeper gives
     ]
     assert "\nx  " in seen.result()["summary"]
 
