@@ -18,7 +18,8 @@ def main() -> None:
     command, scratch, *words = sys.argv[1:]
     # If the command is killed, an Ansible that went on would keep a job with on_disconnect=stop alive.
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGINT))
+        signal.signal(signal.SIGUSR2, _interrupt_once)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGUSR2))
     atexit.register(_tidy, os.getpid(), int(command), scratch)
     if os.getppid() != int(command):
         return
@@ -28,6 +29,12 @@ def main() -> None:
     from ansible.cli.playbook import main as ansible_playbook
 
     ansible_playbook()
+
+
+def _interrupt_once(number: int, _frame: object) -> None:
+    """The kernel can signal for each of the command's threads, and a second interrupt would skip the cleaning."""
+    signal.signal(number, lambda _number, _frame: None)
+    signal.raise_signal(signal.SIGINT)
 
 
 def _tidy(ansible: int, command: int, scratch: str) -> None:

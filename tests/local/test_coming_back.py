@@ -37,7 +37,7 @@ def test_logs_shows_every_line_of_a_failed_run_or_saves_its_bytes(play, tmp_path
     play("- gpulease.core.gpu_process: {command: 'cat {{ folder }}/text missing'}\n")
     shown = come_back(play, "logs", {})
     lines = [line.removeprefix("[localhost] ") for line in shown.output.split("\n") if line.startswith("[localhost] ")]
-    assert shown.rc == 0 and lines[1:-1] == text.replace("\x1b[31m", "").splitlines()
+    assert shown.rc == 0 and lines[:-1] == text.replace("\x1b[31m", "").splitlines()
     saved = come_back(play, "logs", {"logs_dest": str(tmp_path / "logs")}, hosts="one,two")
     assert saved.rc == 0 and "step 7" not in saved.output
     (log,) = play.state_dir.glob("*/leases/*/job-*.log")

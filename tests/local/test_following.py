@@ -69,9 +69,8 @@ def test_lines_in_an_answer_that_was_lost_are_read_again(box):
     run = box.run(task(box), background=True)
     wait_until(lambda: "FFF" in calls(box), what=lambda: run.output)
     finish(box, run)
-    lines = shown(run, "box")
-    lines.remove(LOST)
-    assert_each_line_once(lines)
+    assert run.output.count(f"box: {LOST}") == 1
+    assert_each_line_once(shown(run, "box"))
 
 
 def test_a_timed_wait_returns_a_whole_result_and_a_cursor_to_go_on_from(box):
