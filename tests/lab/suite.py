@@ -23,13 +23,15 @@ from .common import REPO, unavailable
 WORKERS = 3
 # The slowest come first, so that the workers end together. A scenario not named here goes before them all.
 ORDER = ["pause", "story", "shared", "fleet", "faults", "monitor", "clear", "daily", "hardware", "released", "default"]
-# Ends a step that hangs. On a slow machine the longest step needs over 20 minutes.
+# Ends a step that hangs. On a slow machine the longest step needs 15 minutes.
 TIMEOUT = 30 * 60
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 MAKE = ["make", "--no-print-directory"]
 # What of tests/local also runs on the oldest and the newest ansible-core. Between them they use every role.
 SLICE = "tests/local/test_packaging.py tests/local/test_runner.py tests/local/test_command.py"
-SLICE += " -k 'fleet_playbook or surveys_answers or byte_for_byte'"
+SLICE += " tests/local/test_work_folder.py -k 'fleet_playbook or surveys_answers or byte_for_byte or lock_out'"
+# tests/local is two steps, so that neither comes near the timeout. These files are about half of it.
+DAILY = [f"tests/local/test_{name}.py" for name in ("coming_back", "command", "following", "output", "work_folder")]
 # Molecule finds its shared settings by itself only in a git checkout.
 MOLECULE = [sys.executable, "-m", "molecule", "--base-config", str(REPO / ".config/molecule/config.yml")]
 MOLECULE += ["test", "--no-command-borders", "--no-report", "--scenario-name"]
@@ -111,7 +113,9 @@ class Suite:
             jobs.append(pool.submit(self.run, "tests/unit", [*PYTEST, "tests/unit"]))
             jobs.append(pool.submit(self.run, "tests/flows", [*PYTEST, "-n", "4", "tests/flows"], required=True))
             jobs.append(pool.submit(self.run, "tests/promises", [*PYTEST, "tests/promises"], required=True))
-            jobs.append(pool.submit(self.after, tools, "tests/local", [*PYTEST, "tests/local"]))
+            rest = ["tests/local", *(f"--ignore={path}" for path in DAILY)]
+            for name, paths in (("tests/local, daily work", DAILY), ("tests/local, the rest", rest)):
+                jobs.append(pool.submit(self.after, tools, name, [*PYTEST, *paths]))
         with_conda = not names and (self.require_lab or shutil.which("micromamba"))
         if with_conda:  # it is too long to come last
             jobs.append(pool.submit(self.after, tools, "sanity", [*MAKE, "sanity", "ARGS="], tests=False))

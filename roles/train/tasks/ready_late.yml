@@ -6,5 +6,6 @@
     upload: "{{ _train_upload_id }}"
   when: _train_upload_id != ''
 
+# Not an import: ansible-core 2.16 cannot resolve one under an include whose path depends on the host.
 - name: Get the job ready
-  ansible.builtin.import_tasks: ready.yml
+  ansible.builtin.include_tasks: "{{ _train_tasks }}/ready.yml"
