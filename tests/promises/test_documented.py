@@ -10,7 +10,8 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from lab import REPO, promises, releases, specs
+from ansible_collections.gpulease.core.plugins.module_utils._record import recordings
+from lab import REPO, promises, releases, specs, wait_until
 
 # These left the spec so that a call with a token changes only what it is given. A new lease still gets them.
 NEW_LEASE_DEFAULTS = ("idle_timeout", "record")
@@ -78,11 +79,14 @@ def new_lease(state_dir, **options):
     """Its idle timeout, which docs/formats.md puts in the record, and whether its usage was recorded."""
     token = gpu_lease(state_dir=str(state_dir), devices="cpu", **options)["token"]
     try:
-        (record,) = state_dir.glob("*/leases/*/record.json")
-        idle_timeout = json.loads(record.read_text())["idle_timeout"]
+        (path,) = state_dir.glob("*/leases/*/record.json")
+        record = json.loads(path.read_text())
+        if any(step["kind"] == "recorder" for step in record["steps"]):
+            # Nothing waits for the first sample, and a lease that ends before it has no usage.
+            wait_until(lambda: recordings.sampled(str(path.parent)), what="the first sample")
     finally:
         released = gpu_lease(state_dir=str(state_dir), state="released", token=token)
-    return {"idle_timeout": idle_timeout, "record": released["receipt"]["usage_path"] is not None}
+    return {"idle_timeout": record["idle_timeout"], "record": released["receipt"]["usage_path"] is not None}
 
 
 def test_a_new_lease_still_gets_the_defaults_that_left_the_spec(first, tmp_path):
