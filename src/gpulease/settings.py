@@ -31,13 +31,14 @@ _REQUIRED = {
     "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true",
     "ANSIBLE_RETRY_FILES_ENABLED": "false",
     "ANSIBLE_RUN_TAGS": "all",
-    "PYTHONUNBUFFERED": "1",
 }
 
 
 def environment(scratch: Path, *, with_inventory: bool) -> dict[str, str]:
     """Without an inventory, only the user's environment counts: a file nearby was written for something else."""
     env = {**os.environ, **_REQUIRED, **_locale()}
+    # On this machine, Python would then read each module a byte at a time. The callback keeps the output live.
+    env.pop("PYTHONUNBUFFERED", None)
     path = _users_file(with_inventory)
     theirs = _read(path) if path else {}
     if not path:
