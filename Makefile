@@ -7,6 +7,8 @@ SANITY = .venv$(CORE:%=-%)
 # The tools call each other by name.
 TOOLS = PATH="$(CURDIR)/.venv/bin:$$PATH"
 LAB = $(TOOLS) PYTHONPATH="$(CURDIR)/tests:$(CURDIR)/collections" python
+# Many images set these. With them, Python reads a piped module a byte at a time, and compiles at every start.
+unexport PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE
 
 .PHONY: help train hardware wheels replay check lint sanity test versions scenario demo finetune crashes soak bench lab dist venv environments linters ruff mypy ansible-lint
 

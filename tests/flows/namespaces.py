@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Run a function where it can see and signal only what it starts: no systemd, engine, network or real device."""
 
+import contextlib
 import ctypes
 import fcntl
 import os
@@ -11,8 +12,9 @@ import sys
 import traceback
 from pathlib import Path
 
+NETWORK_NAMESPACE = 0x40000000
 # PID, mount, network, host name and cgroup. The last hides the service or container that the tests run in.
-NAMESPACES = 0x20000000 | 0x00020000 | 0x40000000 | 0x04000000 | 0x02000000
+NAMESPACES = 0x20000000 | 0x00020000 | NETWORK_NAMESPACE | 0x04000000 | 0x02000000
 USER_NAMESPACE = 0x10000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 PR_SET_PDEATHSIG = 1
@@ -125,6 +127,10 @@ def _unshare():
         Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
         Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
     mount("none", "/", flags=MS_REC | MS_PRIVATE)  # or our mounts would reach the machine
+    # Reading /proc/net/tcp walks the whole machine's table. Since Linux 6.1, root can give a child network its own.
+    with contextlib.suppress(OSError):
+        Path("/proc/sys/net/ipv4/tcp_child_ehash_entries").write_text("128")
+    _checked(libc.unshare(NETWORK_NAMESPACE), "unshare")
 
 
 def _furnish():

@@ -119,7 +119,10 @@ class Machine:
             "DROPPED": DROPPED,
             "KEPT": KEPT,
         }
-        unshare = ["unshare", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--fork"]
+        # Reading /proc/net/tcp walks the whole machine's table, unless the network's parent gave it one (Linux 6.1).
+        own_table = 'echo 512 >/proc/sys/net/ipv4/tcp_child_ehash_entries; exec "$@"'
+        unshare = ["unshare", "--net", "sh", "-c", own_table, "sh"]
+        unshare += ["unshare", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--fork"]
         with open(self.folder / "boot.log", "w") as log:
             self._launcher = subprocess.Popen(
                 in_cgroup(self.cgroup, [*unshare, "sh", HERE / "scripts" / "boot", *self._mounts()]),
