@@ -37,7 +37,7 @@ _REQUIRED = {
 def environment(scratch: Path, *, with_inventory: bool) -> dict[str, str]:
     """Without an inventory, only the user's environment counts: a file nearby was written for something else."""
     env = {**os.environ, **_REQUIRED, **_locale()}
-    # On this machine, Python would then read each module a byte at a time. The callback keeps the output live.
+    # With it, a module that runs locally is read a byte at a time. The callback keeps the output live without it.
     env.pop("PYTHONUNBUFFERED", None)
     path = _users_file(with_inventory)
     theirs = _read(path) if path else {}

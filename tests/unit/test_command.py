@@ -285,7 +285,7 @@ def test_an_ansible_cfg_nearby_counts_only_with_an_inventory(tmp_path):
     assert "ServerAliveInterval" in theirs["ANSIBLE_SSH_ARGS"]
 
 
-def test_a_module_on_this_machine_is_not_read_a_byte_at_a_time(tmp_path, monkeypatch):
+def test_ansible_does_not_inherit_pythonunbuffered(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")
     assert "PYTHONUNBUFFERED" not in settings.environment(tmp_path, with_inventory=False)
 
