@@ -9,7 +9,8 @@ import pytest
 from ansible_collections.gpulease.core.plugins.module_utils._flows.job import process
 from ansible_collections.gpulease.core.plugins.module_utils._record import views
 from ansible_collections.gpulease.core.plugins.module_utils._steps import job_containers, return_signs
-from ansible_collections.gpulease.core.plugins.module_utils._system import census
+from ansible_collections.gpulease.core.plugins.module_utils._system import census, processes
+from ansible_collections.gpulease.core.plugins.module_utils._system.clock import wait_for
 
 NEW_YEAR = 1798761600
 CONTAINER = {
@@ -80,5 +81,7 @@ def test_a_thread_is_not_taken_for_a_process():
 def test_a_bare_shell_has_no_command_to_be_known_by():
     with subprocess.Popen(["sh"], stdin=subprocess.PIPE) as bare:
         with subprocess.Popen(["sh", "-c", "read line"], stdin=subprocess.PIPE) as script:
+            # Popen returns a moment before the kernel shows the new command line.
+            assert wait_for(lambda: processes.argv(bare.pid) and processes.argv(script.pid), 30)
             assert return_signs.command_of(script.pid)
         assert return_signs.command_of(bare.pid) is None

@@ -24,7 +24,8 @@ def children():
 
 def sleeper(children, folder, **options):
     children.append(subprocess.Popen([b"odd\xff$HOME", b"600"], executable="/bin/sleep", cwd=folder, **options))
-    assert wait_for(lambda: processes.argv(children[-1].pid)[1:] == ["600"], 30)
+    pid = children[-1].pid
+    assert wait_for(lambda: processes.argv(pid)[1:] == ["600"] and processes.environment(pid), 30)
     return children[-1]
 
 
@@ -40,6 +41,7 @@ def test_of_three_starts_at_once_one_becomes_the_server(tmp_path, children):
     assert wait_for(lambda: [start.poll() for start in starts].count(0) == 2, 30)
     (server,) = (start for start in starts if start.poll() is None)
     assert wait_for(lambda: processes.argv(server.pid) == processes.argv(original.pid), 30), processes.argv(server.pid)
+    assert wait_for(lambda: processes.environment(server.pid), 30)  # the kernel shows it after the command line
     assert processes.environment(server.pid) == {"A": os.fsdecode(b"\xfe\n%h")}
     assert launch_facts.read(server.pid) == launch
 
