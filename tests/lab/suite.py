@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""`make test`: every check, three at a time, each one's output kept together, and one total at the end."""
+"""`make test`: every check, several at a time, each one's output kept together, and one total at the end."""
 
 import argparse
 import contextlib
@@ -19,8 +19,11 @@ from xml.etree import ElementTree
 
 from .common import REPO, unavailable
 
-# Lab tests spend part of their time waiting, so it takes three to fill two cores.
+# Lab tests spend part of their time waiting, so it takes three to nearly fill two cores.
 WORKERS = 3
+# Checks that cannot be too late run beside them, in the time that they leave. Most kernels share the processor
+# between sessions first, so the step's own session is lowered as well.
+SPARE_TIME = ["sh", "-c", '{ echo 10 >/proc/self/autogroup; } 2>/dev/null; exec nice "$@"', "sh"]
 # The slowest come first, so that the workers end together. A scenario not named here goes before them all.
 ORDER = ["pause", "story", "shared", "fleet", "faults", "monitor", "clear", "daily", "hardware", "released", "default"]
 # Ends a step that hangs. On a slow machine the longest step needs 15 minutes.
@@ -100,7 +103,7 @@ class Suite:
         if built.result():
             self.run(name, argv, **options)
 
-    def submit(self, pool, names):
+    def submit(self, pool, beside, names):
         """Queue the named scenarios, or everything."""
         found = sorted(path.parent.name for path in REPO.glob("molecule/*/molecule.yml"))
         scenarios = names or sorted(found, key=lambda name: ORDER.index(name) if name in ORDER else -1)
@@ -109,7 +112,7 @@ class Suite:
             jobs.append(pool.submit(self.run, "lab build", [sys.executable, "-m", "lab", "build"], tests=False))
         if not names:
             tools = pool.submit(self.run, "environments", [*MAKE, "environments"], tests=False)
-            jobs += [tools, pool.submit(self.run, "lint", [*MAKE, "-k", "linters"], tests=False)]
+            jobs += [tools, beside.submit(self.run, "lint", [*SPARE_TIME, *MAKE, "-k", "linters"], tests=False)]
             jobs.append(pool.submit(self.run, "tests/unit", [*PYTEST, "tests/unit"]))
             jobs.append(pool.submit(self.run, "tests/flows", [*PYTEST, "-n", "4", "tests/flows"], required=True))
             jobs.append(pool.submit(self.run, "tests/promises", [*PYTEST, "tests/promises"], required=True))
@@ -117,8 +120,9 @@ class Suite:
             for name, paths in (("tests/local, daily work", DAILY), ("tests/local, the rest", rest)):
                 jobs.append(pool.submit(self.after, tools, name, [*PYTEST, *paths]))
         with_conda = not names and (self.require_lab or shutil.which("micromamba"))
-        if with_conda:  # it is too long to come last
-            jobs.append(pool.submit(self.after, tools, "sanity", [*MAKE, "sanity", "ARGS="], tests=False))
+        if with_conda:
+            argv = [*SPARE_TIME, *MAKE, "sanity", "ARGS="]
+            jobs.append(beside.submit(self.after, tools, "sanity", argv, tests=False))
         for name in scenarios:
             if unavailable():
                 # The tests skip themselves, so they are counted.
@@ -148,13 +152,15 @@ def main():
         "--require-lab", action="store_true", help="fail if a test of the lab, a flow or a release is skipped"
     )
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="gpulease-test-") as folder, ThreadPoolExecutor(WORKERS) as pool:
+    pool, beside = ThreadPoolExecutor(WORKERS), ThreadPoolExecutor(1)
+    with tempfile.TemporaryDirectory(prefix="gpulease-test-") as folder, pool, beside:
         suite = Suite(folder, options.require_lab)
         try:
-            for job in suite.submit(pool, options.scenarios):
+            for job in suite.submit(pool, beside, options.scenarios):
                 job.result()
         except KeyboardInterrupt:
-            pool.shutdown(wait=False, cancel_futures=True)
+            for executor in (pool, beside):
+                executor.shutdown(wait=False, cancel_futures=True)
             suite.interrupt()
             return 130
     print("", *suite.results, sep="\n")
