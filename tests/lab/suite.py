@@ -21,8 +21,8 @@ from .common import REPO, unavailable
 
 # Lab tests spend part of their time waiting, so it takes three to nearly fill two cores.
 WORKERS = 3
-# Checks that cannot be too late run beside them, in the time that they leave. Most kernels share the processor
-# between sessions first, so the step's own session is lowered as well.
+# Checks that do not depend on timing run beside them, in the time that they leave. Most kernels share the
+# processor between sessions first, so the step's own session is lowered as well.
 SPARE_TIME = ["sh", "-c", '{ echo 10 >/proc/self/autogroup; } 2>/dev/null; exec nice "$@"', "sh"]
 # The slowest come first, so that the workers end together. A scenario not named here goes before them all.
 ORDER = ["pause", "story", "shared", "fleet", "faults", "monitor", "clear", "daily", "hardware", "released", "default"]
@@ -152,8 +152,11 @@ def main():
         "--require-lab", action="store_true", help="fail if a test of the lab, a flow or a release is skipped"
     )
     options = parser.parse_args()
-    pool, beside = ThreadPoolExecutor(WORKERS), ThreadPoolExecutor(1)
-    with tempfile.TemporaryDirectory(prefix="gpulease-test-") as folder, pool, beside:
+    with (
+        tempfile.TemporaryDirectory(prefix="gpulease-test-") as folder,
+        ThreadPoolExecutor(WORKERS) as pool,
+        ThreadPoolExecutor(1) as beside,
+    ):
         suite = Suite(folder, options.require_lab)
         try:
             for job in suite.submit(pool, beside, options.scenarios):

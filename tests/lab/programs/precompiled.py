@@ -6,6 +6,7 @@ As a program, it compiles the sources in the JSON list on its input.
 """
 
 import _imp
+import gc
 import marshal
 import os
 import sys
@@ -50,3 +51,5 @@ if __name__ == "__main__":
     fill()
 elif not sys.flags.optimize:
     zipimport._compile_source = compiled
+    # Ansible and its modules mostly import, which makes many objects and little garbage.
+    gc.set_threshold(100_000)
