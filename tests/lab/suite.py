@@ -26,7 +26,7 @@ WORKERS = 3
 SPARE_TIME = ["sh", "-c", '{ echo 10 >/proc/self/autogroup; } 2>/dev/null; exec nice "$@"', "sh"]
 # The slowest come first, so that the workers end together. A scenario not named here goes before them all.
 ORDER = ["pause", "story", "shared", "fleet", "faults", "monitor", "clear", "daily", "hardware", "released", "default"]
-# Ends a step that hangs. On a slow machine the longest step needs 15 minutes.
+# Ends a step that hangs. The longest, sanity, needs up to 13 minutes in spare time, and more on a slow machine.
 TIMEOUT = 30 * 60
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 MAKE = ["make", "--no-print-directory"]
