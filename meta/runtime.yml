@@ -10,8 +10,10 @@ action_groups:
     - gpu_monitor
     - gpu_pause
     - gpu_process
+    - gpu_queue
     - gpu_run_info
     - gpu_upload
     - gpu_usage_info
     - gpu_vram_clear
+    - gpu_yield
     - llm_pause

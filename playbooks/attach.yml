@@ -19,7 +19,7 @@
 
     - name: Follow it
       ansible.builtin.include_tasks: tasks/attach_wait.yml
-      when: _attach_job.outcome == 'running' and not ansible_check_mode
+      when: _attach_job.outcome in ['running', 'waiting'] and not ansible_check_mode
 
     - name: Report it, and bring its results back
       block:
@@ -52,7 +52,9 @@
           register: attach_fetch_result
           when:
             - attach_fetch | default(true) | bool
-            - _attach_job.fetch | length > 0 and not _attach_job.is_setup and _attach_job.outcome != 'running'
+            - _attach_job.fetch | length > 0 and not _attach_job.is_setup
+            - _attach_job.outcome not in ['running', 'waiting']
+            - _attach_job.stopped_by not in ['cancelled', 'not_started'] or _attach_job.duration_seconds is number
           # What went wrong before matters more.
           ignore_errors: "{{ attach_result is failed or _attach_job.outcome != 'succeeded' }}"
 
@@ -69,7 +71,7 @@
         details: >-
           {{ {'exit_code': none if attach_result.is_setup else attach_result.exit_code,
               'log_path': attach_result.log_path, 'log_tail': attach_result.log_tail} }}
-      when: attach_result.outcome != 'succeeded' and _attach_job.outcome != 'running'
+      when: attach_result.outcome != 'succeeded' and _attach_job.outcome not in ['running', 'waiting']
       vars:
         # If the job still runs, it is the following that has failed.
         _attach_failure: "{{ attach_result.failure | default(_attach_job) }}"

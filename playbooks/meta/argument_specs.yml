@@ -190,14 +190,17 @@ argument_specs:
       gpulease_result_file: *result_file
   restore:
     short_description: Give the host back
-    description: Stops the jobs and holds of this account's leases, and brings back what they paused.
+    description: Stops this account's jobs and holds, cancels its waiting runs, and brings back what they paused.
       Sets C(restore_result).
     options:
       gpulease_hosts: *hosts
       gpulease_result_file: *result_file
       restore_name:
-        description: Stop only the run, pause or hold with this name. The default is all of this account's.
+        description: Stop only what has this name, whether it runs or waits. The default is all of this account's.
         type: str
+      restore_run:
+        description: Stop or cancel only the run with this id, or with an id that begins this way.
+        type: raw
       restore_forget:
         description: Paused servers to leave off, as the status playbook names them. See M(gpulease.core.gpu_lease).
         type: raw
@@ -206,6 +209,24 @@ argument_specs:
         type: bool
         default: false
       restore_state_dir: *state_dir
+  yield:
+    short_description: Give the host back for a time
+    description: Interrupts this account's resumable runs, and brings back what they paused. They go on when the time
+      is up, and no waiting run starts on their devices before that. Sets C(yield_result).
+    options:
+      gpulease_hosts: *hosts
+      gpulease_result_file: *result_file
+      yield_for:
+        description: How long the host is given back. With V(0), an earlier yield ends now.
+        type: raw
+        default: 1h
+      yield_name:
+        description: Only the runs with this name. The default is all of this account's.
+        type: str
+      yield_run:
+        description: Only the run with this id, or with an id that begins this way.
+        type: raw
+      yield_state_dir: *state_dir
   status:
     short_description: Show devices, leases and recent runs
     description: Sets C(status_result).

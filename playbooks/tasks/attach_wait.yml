@@ -9,4 +9,4 @@
 
 - name: Take more turns
   ansible.builtin.include_tasks: attach_wait.yml
-  when: _attach_job.outcome == 'running'
+  when: _attach_job.outcome in ['running', 'waiting']

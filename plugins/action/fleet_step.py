@@ -37,7 +37,7 @@ class ActionModule(LiveAction):
         if args["step"] == "count":
             _fleet.require_everyone(own["roll_call"], self._of_each_host(args["registered_as"], "roll_call"))
             return {"changed": False}
-        news = self._wait(own, args) if own["outcome"] == _fleet.RUNNING and self.may_wait else {}
+        news = self._wait(own, args) if own["outcome"] in (_fleet.RUNNING, _fleet.WAITING) and self.may_wait else {}
         return _fleet.after_turn(own, news)
 
     def _of_each_host(self, variable: str, key: str) -> dict[str, Any]:

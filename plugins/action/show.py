@@ -36,6 +36,10 @@ class ActionModule(LocalAction):
         facts = self.standing.read()
         elsewhere = [*facts.get("warned", []), facts.get("put_off")]
         lines = [line for line in text.split("\n") if line not in elsewhere]
-        if facts.get("playbook") == "train" and facts.get("stage") == "job" and facts.get("running"):
+        if (
+            facts.get("playbook") == "train"
+            and facts.get("stage") == "job"
+            and (facts.get("running") or facts.get("waiting"))
+        ):
             lines += _parting.ways_back([self.host], facts)
         return "\n".join(lines)

@@ -242,6 +242,22 @@ leases:
           sample: "2027-01-04T11:00:00Z"
     reason: {description: Always V(bad_record)., returned: if unreadable, type: str, sample: bad_record}
     error: {description: Why the record cannot be read., returned: if unreadable, type: str}
+queue:
+  description: The runs that wait on the host, in order. Each also has the fields of RV(runs) that describe a job.
+  returned: always
+  type: list
+  elements: dict
+  version_added: 0.2.0
+  contains:
+    position: {description: "Its place in its account's queue, from 1.", type: int, sample: 1}
+    waits_for: {description: "What it waits for, for a person.", type: str}
+    starts_at: {description: "The time that it waits for, or null.", type: str, sample: "2027-01-04T01:00:00+01:00"}
+    submitted_at: {description: "When it was submitted, in UTC.", type: str, sample: "2027-01-03T21:30:00Z"}
+    devices: {description: "The ids of those that it wants, or picks from.", type: list, elements: str}
+    pick: {description: "How many it picks, or null.", type: int}
+    window: {description: "Its hours, or null.", type: str, sample: "22:00-07:00"}
+    resumable: {description: Whether it goes on after an interruption., type: bool}
+    restarts: {description: How many turns it has had., type: int, sample: 0}
 runs:
   description:
     - The last ten runs of each account that can be seen, and all that still run; the newest first.

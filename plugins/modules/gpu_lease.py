@@ -86,9 +86,15 @@ options:
     type: bool
     default: false
   all:
-    description: For V(released). Release every lease of this account.
+    description: For V(released). Release every lease of this account, and cancel all its queued runs.
     type: bool
     default: false
+  run:
+    description:
+      - For V(released). Stop or cancel only the run with this id, or with an id that begins this way.
+      - Without this and without O(token), the queued runs with the name O(lease) are cancelled too.
+    type: raw
+    version_added: 0.2.0
   forget:
     description:
       - For V(released). Paused servers to leave off, by the names that M(gpulease.core.gpu_info) shows.
@@ -314,6 +320,13 @@ receipt:
           type: str
           sample: paused
         time: {description: "When, in seconds since 1970.", type: float, sample: 1799053201.461}
+    run:
+      description:
+        - For a run that the host started, its C(id), C(submitted_at) and C(turns). C(docs/formats.md) describes them.
+        - The other fields are about the last turn, but a job's C(duration_seconds) counts them all.
+      returned: for a queued run
+      type: dict
+      version_added: 0.2.0
 receipts:
   description: A RV(receipt) for each lease that has ended.
   returned: when released

@@ -36,7 +36,7 @@ exit_code:
   type: int
   sample: 0
 outcome:
-  description: V(succeeded), V(running) or V(failed).
+  description: V(succeeded), V(running) or V(failed); for a queued run, also V(waiting).
   returned: with O(state=started) or O(state=finished), except under C(async)
   type: str
   sample: succeeded
@@ -75,8 +75,31 @@ work_ready:
   type: bool
   sample: true
   version_added: 0.2.0
+waiting:
+  description: True while its job is still to start, or to start again.
+  returned: for a queued run that waits
+  type: bool
+  version_added: 0.2.0
+waits_for:
+  description: What it waits for, for a person.
+  returned: with RV(waiting)
+  type: str
+  version_added: 0.2.0
+starts_at:
+  description: The time that it waits for, with the host's offset. Null if it waits for something else.
+  returned: with RV(waiting)
+  type: str
+  sample: "2027-01-04T01:00:00+01:00"
+  version_added: 0.2.0
+restarts:
+  description: How often it has been started again.
+  returned: for a resumable run
+  type: int
+  version_added: 0.2.0
 stopped_by:
-  description: V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.
+  description:
+    - V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.
+    - For a queued run, also V(cancelled) or V(not_started); for one of its turns, V(window), V(yield) or V(shutdown).
   returned: once started
   type: str
   sample: max_time

@@ -26,7 +26,7 @@ options:
     description: The run's id, or a beginning that only it has. It goes before O(lease).
     type: raw
   lease:
-    description: Choose the running or else the latest run of this name. The default is any name.
+    description: Choose the running, else the next, else the latest run of this name. The default is any name.
     type: str
   token:
     description: Choose among the runs of this token's lease, whatever its name.
@@ -93,15 +93,34 @@ command:
   sample: python train.py
 started_at: {description: "When it started, in UTC.", returned: success, type: str, sample: "2027-01-04T09:00:00Z"}
 duration_seconds: {description: "How long it ran, or has run so far.", returned: success, type: float, sample: 5412.3}
-outcome: {description: "V(succeeded), V(running) or V(failed).", returned: success, type: str, sample: succeeded}
+outcome: {description: "V(waiting), V(running), V(succeeded) or V(failed).", returned: success, type: str}
 running: {description: Whether it still runs., returned: success, type: bool, sample: false}
 exit_code:
   description: 128 plus the number for a signal. Null while it runs, or if it was lost.
   returned: success
   type: int
   sample: 0
+waiting:
+  description: True while its job is still to start, or to start again.
+  returned: for a queued run that waits
+  type: bool
+waits_for:
+  description: What it waits for, for a person.
+  returned: with RV(waiting)
+  type: str
+starts_at:
+  description: The time that it waits for, with the host's offset. Null if it waits for something else.
+  returned: with RV(waiting)
+  type: str
+  sample: "2027-01-04T01:00:00+01:00"
+restarts:
+  description: How often it has been started again.
+  returned: for a resumable run
+  type: int
 stopped_by:
-  description: V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.
+  description:
+    - V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.
+    - For a queued run, also V(cancelled) or V(not_started); for one of its turns, V(window), V(yield) or V(shutdown).
   returned: success
   type: str
   sample: max_time

@@ -12,6 +12,7 @@ from ._live import Result
 from ._watch import Watch, is_running
 
 RUNNING = "running"
+WAITING = "waiting"
 SUCCEEDED = "succeeded"
 FAILED = "failed"
 UNREACHABLE = "unreachable"
@@ -19,13 +20,14 @@ PEER_FAILED = "peer_failed"
 
 # Ansible acts on these when a task returns them, so a later task must not return them again.
 _TOLD_ONCE = ("ansible_facts", "deprecations", "exception", "invocation", "warnings")
+_OF_A_WAIT = ("waiting", "waits_for")
 
 
 def outcome_of(result: Result) -> str:
     """Of a result from gpu_process or gpu_container."""
     if result.get("failed"):
         return FAILED
-    return RUNNING if result.get("running") else SUCCEEDED
+    return WAITING if result.get("waiting") else RUNNING if result.get("running") else SUCCEEDED
 
 
 def require_lockstep(strategy: str, hosts: int) -> None:
@@ -71,13 +73,14 @@ def _stop(watch: Watch, deadline: float, lost: list[str]) -> Result:
 
 def after_turn(job: Result, news: Result) -> Result:
     """The job's result so far. Its task never fails: the role does, once the host is restored."""
-    result = {key: value for key, value in job.items() if key not in _TOLD_ONCE}
+    stale = (*_TOLD_ONCE, *(_OF_A_WAIT if news and not news.get("waiting") else ()))
+    result = {key: value for key, value in job.items() if key not in stale}
     result["changed"] = False
     result.update(news, failed=False)
     result.pop("exception", None)
     turns = result.pop("turns", 0) + 1
     result.pop("next_turns", None)
-    if result["outcome"] == RUNNING:
+    if result["outcome"] in (RUNNING, WAITING):
         result.update(turns=turns, next_turns=next_turns(turns))
     return result
 

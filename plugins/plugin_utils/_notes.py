@@ -95,6 +95,8 @@ class Standing:
                 facts.update(stage="setup" if result["running"] else "early", is_setup=True)
             else:
                 facts.update({key: result.get(key) for key in ("running", "exit_code", "stopped_by")})
-                facts.update(stage="job" if result["running"] else "ended", run=result["job_id"])
+                facts.update(waiting=bool(result.get("waiting")), starts_at=result.get("starts_at"))
+                facts.update(stage="job" if result["running"] or facts["waiting"] else "ended", run=result["job_id"])
+                facts.update({"is_queued": True} if facts["waiting"] else {})
         if facts:
             self.update(**facts)

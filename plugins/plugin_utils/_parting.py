@@ -29,7 +29,9 @@ def after_interrupt(standings: Mapping[str, Facts]) -> list[str]:
     """Hosts that stand alike share their lines."""
     groups: dict[tuple[object, ...], list[str]] = {}
     for host, facts in standings.items():
-        groups.setdefault((_state(facts), facts.get("name"), facts.get("state_dir")), []).append(host)
+        groups.setdefault((_state(facts), facts.get("name"), facts.get("state_dir"), _queued_run(facts)), []).append(
+            host
+        )
     lines = []
     for hosts in groups.values():
         facts = standings[hosts[0]]
@@ -49,6 +51,10 @@ def _state(facts: Facts) -> tuple[str, tuple[str, ...]]:
         return f"If the {playbook} on {_HOSTS} had begun, it lasts until its time is up.", ("release",)
     if stage == "setup":
         return f"The setup on {_HOSTS} goes on to its end. The job was not started: run again for that.", ()
+    if stage == "submitting":
+        return f"The run may have reached the queue on {_HOSTS}. The status playbook shows that.", ()
+    if stage == "job" and facts.get("waiting"):
+        return f"The run stays in the queue on {_HOSTS}, which starts it by itself.", _TO_A_JOB
     if stage in ("starting", "job"):
         job = f"The job on {_HOSTS}" + ("" if stage == "job" else " may have started. If so, it")
         if stops_after:
@@ -77,17 +83,23 @@ def _duration(given: object) -> str:
 
 
 def ways_back(hosts: list[str], facts: Facts, ways: tuple[str, ...] = _TO_A_JOB) -> list[str]:
-    """Commands to paste. They always name the lease, since a restore with no name ends every one."""
-    name, lines = str(facts.get("name") or "default"), []
+    """Commands to paste. They always name the lease or the run, since a restore with no name ends every one."""
+    by, name = ("run", run) if (run := _queued_run(facts)) else ("name", str(facts.get("name") or "default"))
+    lines = []
     for label, playbook, variable in (_WAYS[way] for way in ways):
         if command := os.environ.get(variable):
-            lines.append(f"  {label} {command} --name {shlex.quote(name)}")
+            lines.append(f"  {label} {command} --{by} {shlex.quote(name)}")
         else:
-            lines.append(f"  {label} {_command(playbook, hosts, name, facts.get('state_dir'))}")
+            lines.append(f"  {label} {_command(playbook, hosts, f'{by}={name}', facts.get('state_dir'))}")
     return lines
 
 
-def _command(playbook: str, hosts: list[str], name: str, state_dir: str | None) -> str:
+def _queued_run(facts: Facts) -> str | None:
+    """Other runs in the queue may have its name."""
+    return facts.get("run") if facts.get("is_queued") else None
+
+
+def _command(playbook: str, hosts: list[str], which: str, state_dir: str | None) -> str:
     """Like the one that is running. Its extra variables are left out, since they can be secret."""
     given = context.CLIARGS
     words = ["ansible-playbook", f"gpulease.core.{playbook}"]
@@ -101,5 +113,5 @@ def _command(playbook: str, hosts: list[str], name: str, state_dir: str | None) 
     ):
         words += [flag, str(given[option])] if given.get(option) not in (None, usual) else []
     words += ["--become"] if given.get("become") else []
-    words += ["-l", ",".join(hosts), "-e", f"{playbook}_name={name}"]
+    words += ["-l", ",".join(hosts), "-e", f"{playbook}_{which}"]
     return shlex.join([*words, *(["-e", f"{playbook}_state_dir={shlex.quote(state_dir)}"] if state_dir else [])])

@@ -36,6 +36,7 @@ def entry(standing: Mapping[str, Any], failure: Mapping[str, Any]) -> dict[str, 
         **{key: job.get(key) for key in ("exit_code", "stopped_by", "run")},
         # What was running when last seen may have ended since.
         "running": None if reason in ("interrupted", "unreachable") and job.get("running") else job.get("running"),
+        **({"waiting": True, "starts_at": job.get("starts_at")} if job.get("waiting") else {}),
         "receipt": receipt,
         **({"status": standing.get("status")} if standing.get("playbook") == "status" else {}),
     }

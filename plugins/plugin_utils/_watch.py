@@ -49,6 +49,7 @@ class Watch:
         self._patience = patience
         self._cursor = args.get("log_cursor") or ""
         self._follower_failures = 0
+        self._is_waiting = False
         # These two span tasks, since a host that shares its fork is watched in turns.
         self._follower = Note("follower", link.host, str(args["job_id"]))
         self._lost_since = Note("lost", link.host, str(args["job_id"]))
@@ -59,6 +60,7 @@ class Watch:
             self._link.answer(result.pop("log_lines"))
             Note("shown", self._link.host, str(result.get("log_path"))).write(True)
         self._cursor = result.get("log_cursor", self._cursor)
+        self._is_waiting = bool(result.get("waiting"))
         self._follower.write(result.pop("follower", None))
         return result
 
@@ -91,7 +93,8 @@ class Watch:
         return self._persist(stop_and_look, deadline)
 
     def _progress(self) -> Result:
-        return {"running": True, "job_id": self._args["job_id"], "log_cursor": self._cursor}
+        standing = {"running": False, "waiting": True} if self._is_waiting else {"running": True}
+        return {**standing, "job_id": self._args["job_id"], "log_cursor": self._cursor}
 
     def _follower_says_running(self, wait: float) -> bool:
         argv = self._follower.read()
@@ -104,7 +107,9 @@ class Watch:
         self._follower_failures = 0
         self._link.answer(answer["log_lines"])
         self._cursor = answer["log_cursor"]
-        return bool(answer["running"])
+        if answer.get("waiting", False) != self._is_waiting:  # the module says more about a change
+            return False
+        return is_running(answer)
 
     def _ask_module(self, wait: float) -> Result:
         return self.take(self._call({**self._args, "log_cursor": self._cursor, "wait": wait}))
@@ -142,7 +147,8 @@ class Watch:
 
 
 def is_running(result: Result) -> bool:
-    return bool(result.get("running")) and not result.get("failed")
+    """Or waiting to."""
+    return bool(result.get("running") or result.get("waiting")) and not result.get("failed")
 
 
 def find_answer(output: str) -> Result | None:

@@ -78,9 +78,8 @@ def _meaning(words: list[str], verb: Verb, known: dict[str, Flag]) -> str:
         raise Mistake(f"{words[-1]!r} is a word too many: {verb.usage}")
     if verb.after_host == "run" and not re.fullmatch("[0-9a-f]*", words[0]):
         return "name"
-    # It would stop nothing, and succeed.
     if verb.after_host == "name" and re.fullmatch("(?=.*[0-9])[0-9a-f]{4,12}", words[0]):
-        raise Mistake(f"`{verb.name}` takes a run's name, not its id. If {words[0]} is a name, give it with --name.")
+        return "run"
     return verb.after_host
 
 

@@ -43,7 +43,9 @@ _KINDS_BY_DEFAULT = {bool: Kind.BOOLEAN, list: Kind.LIST, dict: Kind.MAPPING}
 # What a value is called, by how its flag ends.
 _VALUES = {
     "SIZE": "need|size|free|used|lend",
-    "TIME": "time|timeout|ttl|grace|after|interval",
+    "TIME": "time|timeout|ttl|grace|after|interval|^at|^for",
+    "HOURS": "window",
+    "URL": "notify",
     "PATH": "dir|dest|upload|output|file|fetch|paths",
     "N": "pick|lines|files|runs|hosts|port",
     "COMMAND": "command|setup",
@@ -103,6 +105,8 @@ SYNONYMS = {
     **dict.fromkeys(("mem", "memory", "vram"), "need"),
     **dict.fromkeys(("tail", "n"), "lines"),
     **dict.fromkeys(("e", "environment"), "env"),
+    **dict.fromkeys(("begin", "start-at", "delay"), "at"),
+    "requeue": "resumable",
     "exclude": "upload-exclude",
     "dry-run": "check",
     "sudo": "become",

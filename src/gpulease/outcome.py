@@ -14,9 +14,10 @@ _SSH_ADVICE = {
 }
 # The collection's messages name playbooks and variables. These say the same in the command's words.
 _WAYS_OUT = {
-    "busy": "`gpulease ps {host}` shows who has it. To wait, add --wait-timeout 2h. "
+    "busy": "`gpulease ps {host}` shows who has it. To wait, add --queue to a run, or --wait-timeout 2h. "
     "To end a run or a pause of yours: gpulease stop {host} NAME",
     "not_enough_memory": "`gpulease ps {host}` shows who has the memory, and `gpulease clear {host}` ends leftovers.",
+    "not_resumable": "To stop it for good: gpulease stop {host} NAME. The flag for the next run is --resumable.",
     "upload_too_large": "The flags for that are --upload-exclude, --upload-max-size and --upload-max-files.",
     "fetch_failed": "To try again: gpulease fetch {host}",
     "restore_failed": "To try again: gpulease stop {host} NAME. To give up on a server, add --forget SERVER.",

@@ -40,10 +40,13 @@ _ALL = (
         (
             "gpulease run gpu1.example.org --need 60GiB --setup 'uv sync' --fetch out -- uv run train.py",
             "gpulease run gpu1.example.org -f job.yml --env LR=3e-4 --secret-env HF_TOKEN --detach",
+            "gpulease run gpu1.example.org --window 22:00-07:00 --notify https://ntfy.example.org/t -d -- ./train.sh",
         ),
-        "need setup fetch detach env secret-env name image devices max-time upload",
+        "need setup fetch detach env secret-env name image devices max-time upload queue at window resumable notify",
         after_host="command",
-        shortcuts=(Shortcut("detach", "wait", False, "Return once the job has started. The same as --no-wait."),),
+        shortcuts=(
+            Shortcut("detach", "wait", False, "Return once the job has started, or waits. The same as --no-wait."),
+        ),
         more="In a git repository other than your home folder, it uploads the current folder unless you say "
         "--no-upload. No shell runs the command. After Ctrl-C the job goes on.",
         ends_with_job=True,
@@ -51,7 +54,7 @@ _ALL = (
     Verb(
         "ps",
         "status",
-        "Show the GPUs, who is using them, and recent runs",
+        "Show the GPUs, who is using them, the queue and recent runs",
         ("gpulease ps gpu1.example.org", "gpulease ps gpu1.example.org,gpu2.example.org --json"),
         "json devices",
     ),
@@ -77,11 +80,24 @@ _ALL = (
     Verb(
         "stop",
         "restore",
-        "Stop your jobs and holds, and bring back what was paused",
-        ("gpulease stop gpu1.example.org", "gpulease stop gpu1.example.org sweep-3 --remove-work"),
-        "name remove-work",
+        "Stop your jobs, holds and waiting runs, and bring back what was paused",
+        (
+            "gpulease stop gpu1.example.org",
+            "gpulease stop gpu1.example.org 3f9a",
+            "gpulease stop gpu1.example.org sweep-3 --remove-work",
+        ),
+        "name run remove-work",
         after_host="name",
-        more="Without a name, it ends everything that your account has on the host.",
+        more="NAME can also be a run's id. Without either, it ends everything that your account has on the host.",
+    ),
+    Verb(
+        "yield",
+        "yield",
+        "Give the GPU back for a time, and then go on with your resumable runs",
+        ("gpulease yield gpu1.example.org --for 2h", "gpulease yield gpu1.example.org --for 0"),
+        "for name run",
+        after_host="name",
+        more="NAME can also be a run's id. With --for 0, the runs go on now.",
     ),
     Verb(
         "fetch",
@@ -136,8 +152,9 @@ VERBS = {verb.name: verb for verb in _ALL}
 # What the playbooks and other tools call them.
 SYNONYMS = {
     **{verb.playbook: verb.name for verb in _ALL},
-    **dict.fromkeys(("ls", "list", "info"), "ps"),
+    **dict.fromkeys(("ls", "list", "info", "queue"), "ps"),
     **dict.fromkeys(("kill", "cancel", "down", "release", "resume"), "stop"),
+    **dict.fromkeys(("preempt", "suspend"), "yield"),
     **dict.fromkeys(("submit", "launch", "start", "exec"), "run"),
     **dict.fromkeys(("follow", "tail", "wait"), "attach"),
     **dict.fromkeys(("pull", "get", "download"), "fetch"),

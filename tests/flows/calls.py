@@ -35,6 +35,8 @@ FLOWS = {
         "clear": "clear.flow",
         "process": "job.process",
         "container": "job.container",
+        "queue": "queue.submit",
+        "yield": "yielding",
     }.items()
 }
 

@@ -21,6 +21,7 @@ SOURCES = sorted((REPO / "plugins").rglob("*.py"))
 OPEN_NO_LEASE = ("gpu_fetch", "gpu_info", "gpu_run_info", "gpu_upload", "gpu_usage_info", "gpu_vram_clear")
 IMPORT_LATE = {
     *("_daemons/programs", "_daemons/keeper", "_daemons/runner", "_daemons/regrowth", "_steps/hold_worker"),
+    "_daemons/queue_programs",
     *("_daemons/job_meter", "_probe/nvidia", "_probe/ascend", "_usage/outputs"),  # the recorder's
     "inventory/ray",  # a function that only older ansible-core has
 }
@@ -119,7 +120,7 @@ def shipped(path, found):
 def test_a_module_ships_one_flow_and_the_undos_only_if_it_can_open_a_lease(name):
     files = {str(path.relative_to(UTILS)) for path in shipped(REPO / f"plugins/modules/{name}.py", set())}
     assert "_flows/call.py" in files
-    assert len([file for file in files if file.endswith("/flow.py")]) <= 1
+    assert len([file for file in files if file.endswith("/flow.py")]) <= 1 or name == "gpu_queue"  # for its starter
     assert ("_lease/release.py" in files) == (name not in OPEN_NO_LEASE)
 
 

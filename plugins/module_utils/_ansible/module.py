@@ -50,7 +50,8 @@ def _without_keys(params: dict[str, Any]) -> dict[str, Any]:
             return [masked(item) for item in value]
         return MASK if isinstance(value, str) and "{" in value else value
 
-    return {name: masked(value) if name == "servers" else value for name, value in params.items()}
+    hidden = {"notify": MASK} if params.get("notify") else {}
+    return {name: masked(value) if name == "servers" else value for name, value in {**params, **hidden}.items()}
 
 
 def run_module(flow: Callable[[Call], None], spec: Options) -> None:

@@ -7,7 +7,9 @@ import json
 import sys
 import time
 
-from .._record import joblog, jobs
+from .._record import joblog, jobs, waiting
+from .._record.record_types import JobState
+from .._record.store import Store
 from .._system import clock
 
 # Marks the answer among whatever else the login prints.
@@ -26,22 +28,23 @@ def main(folder: str, job_id: str, cursor: str, wait: str) -> None:
     began = clock.now()
     deadline = began + float(wait)
     lines: list[str] = []
+    trail = waiting.Trail(Store.around(folder), job_id, folder)
     while True:
         jobs.beat(folder, job_id)
-        running = _runs_until(folder, job_id, min(deadline, clock.now() + _READ_EVERY))
-        new_lines, cursor = joblog.read(jobs.path(folder, job_id, "log"), cursor)
+        state = _state_at(trail, min(deadline, clock.now() + _READ_EVERY))
+        new_lines, cursor = joblog.read(trail.log, cursor)
         lines += new_lines
         gathered = bool(lines) and clock.now() >= began + _GATHER_FOR
-        if gathered or not running or clock.now() >= deadline:
+        if gathered or not waiting.goes_on(state) or clock.now() >= deadline:
             break
-    answer = json.dumps({"running": running, "log_lines": lines, "log_cursor": cursor})
+    answer = json.dumps(
+        {"running": state["running"], "waiting": state.get("waiting", False), "log_lines": lines, "log_cursor": cursor}
+    )
     sys.stdout.write(f"\n{ANSWER_PREFIX}{answer}\n")
 
 
-def _runs_until(folder: str, job_id: str, moment: float) -> bool:
-    while jobs.state(folder, job_id)["running"]:
-        left = moment - clock.now()
-        if left <= 0:
-            return True
+def _state_at(trail: waiting.Trail, moment: float) -> JobState:
+    """Or sooner, when the run has ended."""
+    while waiting.goes_on(state := trail.look()) and (left := moment - clock.now()) > 0:
         time.sleep(min(_LOOK_EVERY, left))
-    return False
+    return state

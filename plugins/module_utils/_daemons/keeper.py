@@ -113,7 +113,7 @@ class Keeper:
                 if not self._reason(lease):
                     release.clean_up(lease)
                 if why := self._reason(lease):
-                    release.release(self.store, lease, why)
+                    release.release(self.store, lease, why, may_hand_over=True)
         return self._await_record() if lease is None or lease.ended else True
 
     def _look_for_work(self, lease: Lease) -> None:

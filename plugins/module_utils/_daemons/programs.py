@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable
 
 
-def main() -> None:
+def main(load: Callable[[str], Callable[..., None]] | None = None) -> None:
     """The arguments are the program's name, the lease's folder, and what else that program takes."""
     compiled_before = _compiled()
-    program = _load(sys.argv[1])
+    program = (load or _load)(sys.argv[1])
     if _compiled() != compiled_before:  # start again, or the compiler's memory stays with us for life
         os.execv(sys.executable, [sys.executable, "-I", "-S", *sys.argv])
     program(*sys.argv[2:])

@@ -17,14 +17,18 @@ from typing import IO, cast
 
 from .._record import calls, daemons, joblog, jobs
 from .._record.lease import load
+from .._record.record_types import YIELDED
 from .._record.store import Store
-from .._system import clock, commands, files, processes
+from .._system import clock, commands, files, processes, systemd
 from .._system.engines import Engine
 from .._system.errors import Failure
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LARGEST_PIPE = 1 << 20
 _STALLED_DISK_TIMEOUT = 30
+_NOTE_RUNNING_EVERY = 5.0
+# What torch calls the workers of a DataLoader. If one of them dies, the trainer fails before it can save.
+_DATA_WORKER = "pt_data_worker"
 
 
 def main(folder: str, job_id: str) -> None:
@@ -44,7 +48,7 @@ def main(folder: str, job_id: str) -> None:
     if not daemons.running(folder, "keeper") and (lease := load(folder)):
         from .._lease import launch, survival  # here, to keep them out of memory while the job runs
 
-        if not survival.is_going_down(lease):  # one that started now would hold the shutdown up
+        if not survival.is_going_down(lease.record["launcher"]):  # a new one would hold the shutdown up
             launch.start_keeper(lease)  # without systemd, nobody else would
     if spec["lending"]:  # last, since no restore should wait for it
         from .._steps import work_owner
@@ -60,6 +64,10 @@ class Runner:
         self.status: jobs.Status = {"name": spec["name"], "started": clock.now(), "started_time": time.time()}
         self.status["command"] = spec["command"]
         self.exit_code: int | None = None
+        self.resuming = spec["resuming"]
+        if self.resuming:
+            self.status["restarts"], self.status["ran_before"] = self.resuming["restarts"], self.resuming["ran_before"]
+            self.status["seen"] = self.status["started"]
 
     def run(self) -> None:
         try:
@@ -67,6 +75,9 @@ class Runner:
                 from .._steps import work_owner
 
                 work_owner.lend(Store.around(self.folder), **self.spec["lending"], starting=True)
+            if self.spec["is_queued"]:
+                mark = {"name": self.spec["name"], "spawning": True}
+                files.write_slot(jobs.path(self.folder, self.id, "status"), mark, sync=True)
             self.child = self._spawn()
         except (OSError, subprocess.SubprocessError, Failure) as error:
             self.log.write(f"gpulease: cannot start the job: {error}\n".encode(errors="replace"))
@@ -77,6 +88,8 @@ class Runner:
         copier = threading.Thread(target=self._copy_output, args=[ended], daemon=True)
         copier.start()
         stopped_by = self._watch()
+        if self.resuming and stopped_by in (None, "request"):
+            stopped_by = self._interruption(signalled=stopped_by is not None)
         if stopped_by:
             self._report({"stopped_by": stopped_by})
         engine = self.spec["engine"]
@@ -130,11 +143,39 @@ class Runner:
                 heard = max(heard, jobs.last_beat(self.folder, self.id))
                 if clock.now() >= heard + patience:
                     return "disconnect"
-            timeout = None if max_time is None and patience is None else 0.5
+            if self._window_is_closing():
+                return "window"
+            if self.resuming and clock.now() >= self.status["seen"] + _NOTE_RUNNING_EVERY:
+                self._report({"seen": clock.now()})
+            timeout = 0.5 if self.resuming or max_time is not None or patience is not None else None
             signalled = select.select([self.signals], [], [], timeout)[0]
             if signalled and set(os.read(self.signals, 4096)) - {signal.SIGCHLD}:
-                return None if self._reap() else "request"
+                # A trainer can exit with 0 on a signal that reached us both. That is not the end of a resumable one.
+                return None if self._reap() and not self.resuming else "request"
         return None
+
+    def _window_is_closing(self) -> bool:
+        """By either clock, since the lease's own limit is on the boot clock, and the date can be changed."""
+        stop_time = self.resuming["stop_time"] if self.resuming else None
+        steady = self.status["started_time"] + clock.now() - self.status["started"]
+        return stop_time is not None and max(time.time(), steady) >= stop_time
+
+    def _interruption(self, signalled: bool) -> str | None:
+        """Why a resumable job ends. In a shutdown, its engine may stop it before we hear of that."""
+        from .._lease import survival
+
+        with suppress(Failure):
+            lease = load(self.folder)
+            closing = lease.record["closing"] if lease else None
+            if signalled and closing and closing["why"] == YIELDED:
+                return "yield"
+            if signalled and closing and closing["why"] == "its ttl passed" and self._window_is_closing():
+                return "window"  # the host was suspended, and the keeper woke first
+            if lease and not closing and not any(step.get("stopping") for step in lease.jobs):
+                is_going_down = survival.is_going_down(lease.record["launcher"]) if systemd.booted() else signalled
+                if is_going_down:
+                    return "shutdown"
+        return "request" if signalled else None
 
     def _reap(self) -> bool:
         """Collect every child that has exited. True once the job's first process is among them."""
@@ -167,7 +208,8 @@ class Runner:
         for _round in range(5):
             ours = processes.descendants([os.getpid()], known) - {os.getpid()}
             left = [known[pid].identity() for pid in ours if not known[pid].exited]
-            survivors = processes.terminate(left, grace)
+            first = [who for who in left if known[who.pid].name != _DATA_WORKER]
+            survivors = processes.terminate(first or left, grace)
             self._reap()
             if not left or survivors:
                 return not left

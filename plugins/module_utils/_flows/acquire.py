@@ -12,7 +12,7 @@ from .._probe.devices import indexes, read_devices, siblings
 from .._probe.devices import warnings as driver_warnings
 from .._probe.model import CPU, Device, Snapshot
 from .._probe.snapshot import snapshot
-from .._record import code, jobs, views, work, work_folder
+from .._record import code, jobs, tickets, views, work, work_folder
 from .._record.lease import Lease
 from .._record.record_types import Terms
 from .._record.step_types import JobStep
@@ -40,12 +40,12 @@ class Request(NamedTuple):
 
 
 def run(call: Call) -> None:
-    request = _parse(call.params)
+    request = parse(call.params)
     deadline = clock.now() + (0 if call.check_mode else options.duration(call.params, "wait_timeout"))
     while True:
         try:
             with leasing.enter(call) as account:
-                _acquire(call, account, request)
+                take(call, account, request)
             return
         except Failure as failure:
             if failure.reason != "busy" or clock.now() >= deadline:
@@ -53,7 +53,7 @@ def run(call: Call) -> None:
         time.sleep(max(0, min(_RETRY_EVERY, deadline - clock.now())))
 
 
-def _parse(params: dict[str, Any]) -> Request:
+def parse(params: dict[str, Any]) -> Request:
     idle_timeout = DEFAULT_IDLE_TIMEOUT if params["idle_timeout"] is None else options.limit(params, "idle_timeout")
     picks, unknown = pick.parse(params["pick"]), str(params["need"]).strip().lower() == "unknown"
     need = (None if unknown else options.size(params, "need")) or (picks.free if picks else None)
@@ -63,11 +63,14 @@ def _parse(params: dict[str, Any]) -> Request:
     return Request(picks, idle_timeout, ttl, params["job"] or None, need, unknown, params["succeeds"])
 
 
-def _acquire(call: Call, account: Account, request: Request) -> None:
+def take(call: Call, account: Account, request: Request) -> None:
+    """Under the lock."""
     devices = _ready_devices(call, account, request)
     device_ids = [device.id for device in devices]
     existing, has_token = account.lease, bool(account.ref.token)
     running = work.running_job(existing) if existing else None
+    if request.job_key and not has_token:
+        _require_nobody_resuming(account, request.job_key)
     guest = existing is not None and not has_token and _joins_as_guest(existing, request, device_ids)
     call.result.update(devices=device_ids, attached=guest, job_id=running["id"] if running else None)
     if existing and running and guest and request.job_key:
@@ -117,6 +120,14 @@ def _acquire(call: Call, account: Account, request: Request) -> None:
     call.result["lease"] = views.lease_view(lease)
     if upload := work_folder.applied(account.store, lease.name):
         call.result["upload"] = None if work_folder.running_setup(account.store, lease.name) else upload
+
+
+def _require_nobody_resuming(account: Account, job_key: str) -> None:
+    """Another job of its name would work in its folder, among its checkpoints."""
+    ticket = tickets.interrupted(account.store, account.ref.name)
+    if ticket and ticket.job_key != job_key:
+        advice = "Choose another name, queue behind it with train_queue, or cancel it with the restore playbook."
+        raise Failure("busy", f"The run {ticket.id} has the name {ticket.name!r}, and is waiting to go on. {advice}")
 
 
 def _ready_devices(call: Call, account: Account, request: Request) -> list[Device]:

@@ -24,6 +24,7 @@ class Call:
     def __init__(self, params: dict[str, Any], check_mode: bool = False) -> None:
         self.params = params
         self.check_mode = check_mode
+        self.is_successor = False  # see Account
         self.changed = False
         self.result: dict[str, Any] = {}
         self.summary: list[str] = []  # a few lines for a person; with --diff they are printed

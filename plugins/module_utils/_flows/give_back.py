@@ -5,13 +5,13 @@ from __future__ import annotations
 
 from .._lease import audit, policy, restorers
 from .._lease.account import Account
-from .._record import daemons, jobs, views, work, work_folder
+from .._record import daemons, jobs, tickets, views, work, work_folder
 from .._record.lease import Lease
 from .._record.record_types import Receipt
 from .._record.step_types import HoldStep, JobStep
 from .._system.errors import Failure, bad_argument
 from .._system.text import listed
-from . import leasing, options
+from . import cancelling, leasing, options
 from .call import Call
 
 
@@ -20,6 +20,8 @@ def run(call: Call) -> None:
     everything = call.params["all"]
     if everything and call.params["token"]:
         raise bad_argument("all", "it cannot be combined with a token.")
+    if call.params["run"] is not None and (everything or call.params["token"] or options.blank(call.params["run"])):
+        raise bad_argument("run", "give a run's id, and neither all nor a token.")
     call.result["receipts"] = []
     if forget:  # first, since entering starts dead keepers, which would then restore what was meant
         _require_known(forget, _meant(call, leasing.peek(call)))
@@ -27,6 +29,7 @@ def run(call: Call) -> None:
         leases = _meant(call, account)
         unreadable = list(account.unreadable) if everything else []
         _require_known(forget, leases)
+        cancelled = cancelling.begin(call, account)
         ending = []
         for lease in leases:
             if kept := _work_to_keep(call, account, lease):
@@ -35,9 +38,10 @@ def run(call: Call) -> None:
                 ending.append(lease)
         call.changed |= bool(ending)
         failures = [*_release(call, account, ending, forget), *unreadable]
+        cancelling.finish(call, account, cancelled)
         if failures:
             raise _combined(failures)
-        if not leases:
+        if not leases and not cancelled:
             _report_gone(call, account)
 
 
@@ -45,6 +49,8 @@ def _meant(call: Call, account: Account) -> list[Lease]:
     """A name also means its setup. That comes first, so that the result's `receipt` is the run's."""
     if call.params["all"]:
         return account.leases
+    if not options.blank(call.params["run"]):
+        return cancelling.leases_of_run(call, account)
     setup = None if account.ref.token else work_folder.setup_lease(account.ref.name)
     return [*(lease for lease in account.others if lease.name == setup), *filter(None, [account.lease])]
 
@@ -69,6 +75,7 @@ def _leave_open(call: Call, account: Account, lease: Lease, kept: list[JobStep |
     if not account.ref.is_guest and not call.check_mode:
         lease.leave_to_host()
         lease.save_if_possible()
+        tickets.wake_starter(account.store)  # the next run of its name can take the lease over
     call.result["lease"] = views.lease_view(lease)
     if job := jobs.latest(lease):
         call.summary.append(views.job_line(job))
@@ -92,7 +99,7 @@ def _release(call: Call, account: Account, leases: list[Lease], forget: list[str
     failures = []
     for lease in leases:
         try:
-            receipt = account.release(lease, "it was released")
+            receipt = account.release(lease, "it was released", may_hand_over=True)
             _report(call, receipt)
             for stopped in (job for job in receipt["jobs"] if job["stopped_by"] == "request"):
                 jobs.collect(lease.folder, stopped["job_id"])  # whoever stopped it knows how it ended
@@ -124,6 +131,9 @@ def _forget(lease: Lease, labels: list[str]) -> None:
 
 def _report_gone(call: Call, account: Account) -> None:
     """Usually the keeper was faster."""
+    if not options.blank(call.params["run"]):
+        call.summary.append(f"That run has ended already. {views.job_line(cancelling.run_meant(call, account).state)}")
+        return
     if not account.ref.folders(account.store):
         account.require_open()
     if receipt := account.receipt():
@@ -131,6 +141,9 @@ def _report_gone(call: Call, account: Account) -> None:
     elif account.others and not call.params["all"]:
         others = listed(lease.name for lease in account.others)
         call.summary.append(f"No lease named {account.ref.name} is open, so nothing was ended. Still open: {others}.")
+    elif queued := tickets.of(account.store):
+        names = listed(dict.fromkeys(ticket.name for ticket in queued))
+        call.summary.append(f"Nothing has the name {account.ref.name}, so nothing was ended. Still waiting: {names}.")
     else:
         call.summary.append("There is no lease to release.")
 

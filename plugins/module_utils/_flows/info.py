@@ -9,7 +9,20 @@ from typing import Any
 from .._probe import devices
 from .._probe.model import Holder, Snapshot
 from .._probe.snapshot import snapshot
-from .._record import claim, holds, joblog, jobs, neighbours, run_views, runs, views, work_folder
+from .._record import (
+    claim,
+    daemons,
+    holds,
+    joblog,
+    jobs,
+    neighbours,
+    run_views,
+    runs,
+    tickets,
+    views,
+    waiting,
+    work_folder,
+)
 from .._record.lease import Lease
 from .._record.marker import marker_of
 from .._record.neighbours import Neighbour
@@ -30,7 +43,7 @@ LeasesByMarker = dict[str, dict[str, Any]]
 
 
 def run(call: Call) -> None:
-    call.result.update(devices=[], holders=[], leases=[], claims=[], runs=[], receipts=[], work_folders=[])
+    call.result.update(devices=[], holders=[], leases=[], claims=[], queue=[], runs=[], receipts=[], work_folders=[])
     call.result.update(complete=False, gaps=[])
     stores = visible_stores(call.params["state_dir"])
     seen, broken = Snapshot([], [], []), None
@@ -41,7 +54,8 @@ def run(call: Call) -> None:
             broken = failure
     indexes, by_marker = devices.indexes(), LeasesByMarker()
     leases = _read_leases(call, stores, indexes, by_marker)
-    parts = [leases, _read_runs(call, stores), *(_read_receipts(call, store, indexes) for store in stores)]
+    parts = [leases, *(_read_queue(call, store, indexes) for store in stores), _read_runs(call, stores)]
+    parts += [_read_receipts(call, store, indexes) for store in stores]
     parts.append(_read_work_folders(call, stores))
     if not broken:
         call.result.update(devices=[device.view() for device in seen.devices], complete=seen.complete, gaps=seen.gaps)
@@ -111,12 +125,28 @@ def _read_leases(call: Call, stores: list[Store], indexes: status.Indexes, by_ma
     return [*status.lease_lines(entries), *problems.values()] or ["No leases."]
 
 
+def _read_queue(call: Call, store: Store, indexes: status.Indexes) -> list[str]:
+    found, unreadable = tickets.scan(store)
+    entries: list[dict[str, Any]] = []
+    problems = [one.failure.msg for one in unreadable]
+    for ticket in found:
+        try:
+            if ticket.is_waiting:
+                entries.append({**waiting.view(ticket), "position": len(entries) + 1})
+        except Exception as error:  # root reads what other users wrote
+            problems.append(f"Cannot read the ticket in {ticket.folder}: {explain(error)}")
+    call.result["queue"] += entries
+    if entries and not daemons.running(tickets.queue_folder(store), "starter"):
+        problems.append("The starter is not running, so none of these starts. The next changing call starts it.")
+    return [*status.queue_lines(entries, indexes, with_owner=store.owner != os.geteuid()), *problems]
+
+
 def _read_runs(call: Call, stores: list[Store]) -> list[str]:
     """Of each account, the latest and all that still run."""
     recent = [
         one
         for store in stores
-        for rank, one in enumerate(runs.counted(runs.of(store)))
+        for rank, one in enumerate(run for run in runs.counted(runs.of(store)) if not run.is_waiting)
         if rank < _MOST_RUNS or one.state["running"]
     ]
     call.result["runs"] = [one.view() for one in sorted(recent, key=lambda one: one.began, reverse=True)]

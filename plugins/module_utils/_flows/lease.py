@@ -19,6 +19,7 @@ OPTIONS: Options = {
     "record": {"type": "bool"},
     "keep_work": {"type": "bool", "default": False},
     "all": {"type": "bool", "default": False},
+    "run": {"type": "raw"},
     "forget": {"type": "raw"},
 }
 

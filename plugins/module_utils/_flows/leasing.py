@@ -34,4 +34,6 @@ def enter(call: Call) -> Iterator[Account]:
 
 def _account(call: Call) -> Account:
     store = Store.locate(call.params["state_dir"])
-    return Account(store, options.lease_ref(call.params, call.check_mode), call.check_mode, call.warnings)
+    account = Account(store, options.lease_ref(call.params, call.check_mode), call.check_mode, call.warnings)
+    account.is_successor = call.is_successor
+    return account

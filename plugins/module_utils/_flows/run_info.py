@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import suppress
 
 from .._lease import policy
@@ -12,7 +11,7 @@ from .._record.lease import Lease, load
 from .._record.runs import Run
 from .._record.store import Store
 from .._record.tokens import LeaseRef
-from .._system import clock
+from .._system import clock, files
 from .._system.errors import Failure, bad_argument
 from .._system.text import listed, printable
 from . import options
@@ -40,7 +39,9 @@ def run(call: Call) -> None:
     if call.params["log"] or call.params["dest"]:
         rest = [whole_log.Span(*span) for span in call.params["log_rest"] or []]
         call.result["log_piece"] = whole_log.piece(chosen.state["log_path"], rest, lines)
-    if chosen.state["running"]:
+    if chosen.is_waiting:
+        call.summary.append(views.job_line(chosen.state))
+    elif chosen.state["running"]:
         call.summary.append(views.job_line(chosen.state))
         # Whoever follows it next must find its runner.
         clock.wait_for(lambda: "started_time" in jobs.status(chosen.folder, chosen.job_id), daemons.START_TIMEOUT)
@@ -65,14 +66,14 @@ def _choose(call: Call, store: Store) -> Run:
     known = [one for one in runs.of(store) if not params["token"] or LeaseRef("", params["token"]).means(one.folder)]
     chosen = runs.choose(known, name, beginning)
     what = f"the setup of {chosen.name}" if chosen.is_setup else chosen.name
-    which = "" if beginning or chosen.state["running"] else ", the latest"
+    which = "" if beginning or chosen.state["running"] else ", the next" if chosen.is_waiting else ", the latest"
     when = f", started {chosen.state.get('started_at')}" if chosen.state.get("started_at") else ""
     command = f": {printable(' '.join(text.split()), 200)}" if (text := chosen.state.get("command")) else "."
     notes = [f"Run {chosen.job_id} ({what}{which}){when}{command}"]
     if not beginning:
         if others := [one for one in known if one.state["running"] and one is not chosen and name in (None, one.name)]:
             notes.append(f"Also running: {listed(f'{one.job_id} ({one.name})' for one in others)}.")
-        if not chosen.state["running"]:
+        if not chosen.state["running"] and not chosen.is_waiting:
             pending = [one for one in store.leases() if name in (None, one.name) and _awaits_its_job(one)]
             notes += [f"The lease {one.name} is open for a later run, whose job has not started." for one in pending]
     call.result["chosen"] = "\n".join(notes)
@@ -124,12 +125,9 @@ def _has_more_to_do(lease: Lease, chosen: Run) -> bool:
 
 
 def _mark_seen(chosen: Run) -> None:
-    """The folder keeps its time, which says what is the latest lease of a name, and what is pruned first."""
     if not jobs.collected(chosen.folder, chosen.job_id):
-        with suppress(OSError):
-            before = os.stat(chosen.folder)
+        with suppress(OSError), files.keeping_time(chosen.folder):
             jobs.collect(chosen.folder, chosen.job_id)
-            os.utime(chosen.folder, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def _describe_end(call: Call, store: Store, chosen: Run, lease: Lease | None) -> None:
@@ -142,7 +140,7 @@ def _describe_end(call: Call, store: Store, chosen: Run, lease: Lease | None) ->
     if chosen.outcome == "failed":
         lines = [views.job_line(chosen.state), *(f"| {line}" for line in call.result["log_tail"])]
         call.result["failure"] = {
-            "reason": "setup_failed" if chosen.is_setup else "job_failed",
+            "reason": "setup_failed" if chosen.is_setup else chosen.state.get("reason", "job_failed"),
             "msg": "\n".join(lines),
         }
     if chosen.is_setup:

@@ -111,9 +111,8 @@ def paused_by_others(account: Account, servers: dict[str, Collection[int]]) -> d
 
     Ask after the servers have been asked. If one seemed empty because of such a pause, that is on record by then.
     """
-    ours = [lease.id for lease in account.leases]
     found = {}
-    for other in (*account.neighbours, *neighbours.read(neighbours.names(ours), [], _SECOND_LOOK)):
+    for other in (*account.neighbours, *neighbours.read(neighbours.names(account.own_ids), [], _SECOND_LOOK)):
         for key, pids in servers.items():
             if claim.checksum(key) in other.claim["paused"] or not set(pids).isdisjoint(other.claim["pids"]):
                 found[key] = f"{other.label} has paused it, and will bring it back"

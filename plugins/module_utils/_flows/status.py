@@ -107,7 +107,24 @@ def claim_entry(other: Neighbour, indexes: Indexes) -> tuple[dict[str, object], 
     ), lines
 
 
+def queue_lines(queue: Sequence[Mapping[str, Any]], indexes: Indexes, *, with_owner: bool) -> list[str]:
+    entries: list[tuple[dict[str, object], list[str]]] = []
+    for run in queue:
+        devices = views.numbered(run["devices"], indexes)
+        row = {
+            "WAITING": run["job_id"],
+            "NAME": run["name"],
+            "OWNER": run["owner"] if with_owner else None,
+            "DEVICES": f"{run['pick']} of {devices}" if run["pick"] else devices,
+            "RAN": show_duration(run["duration_seconds"]) if run["duration_seconds"] else None,
+            "COMMAND": " ".join(run["command"].split()),
+        }
+        entries.append((row, [f"It waits for {run['waits_for']}"] if run.get("waiting") else []))
+    return lease_lines(entries)
+
+
 def lease_lines(entries: Sequence[tuple[dict[str, object], list[str]]]) -> list[str]:
+    """A table, with some lines under each row."""
     table = tables.lines([row for row, _notes in entries])
     lines = table[:1]
     for line, (_row, notes) in zip(table[1:], entries):

@@ -17,7 +17,7 @@ from .._record.tokens import LeaseRef, guest_token
 from .._system import clock
 from .._system.errors import Failure
 from .._system.text import listed
-from . import launch, policy, restorers, turns
+from . import launch, policy, restorers, starting, turns
 from .release import release, restore_services
 
 DEFAULT_IDLE_TIMEOUT = 3600.0
@@ -38,6 +38,8 @@ class Account:
         self.store, self.ref, self.check_mode, self.warnings = store, ref, check_mode, warnings
         self.lease: Lease | None = None  # the one that `ref` means
         self.others: list[Lease] = []
+        self.is_successor = False  # whether it is a waiting run's, to which leases are offered
+        self.offered: list[Lease] = []  # those are then neither ours nor in our way
         self.unreadable: list[Failure] = []
         self.neighbours: list[neighbours.Neighbour] = []  # other accounts' leases, as of `make_ready`
         self.needs: dict[str, int] = {}  # by device id, for `acquire` to publish
@@ -55,9 +57,17 @@ class Account:
     def leases(self) -> list[Lease]:
         return [self.lease, *self.others] if self.lease else list(self.others)
 
+    @property
+    def own_ids(self) -> list[str]:
+        return [lease.id for lease in (*self.leases, *self.offered)]
+
     def read(self) -> None:
         leases, unreadable = self.store.scan()
-        found = next((lease for lease in leases if self.ref.means(lease.folder)), None)
+        self.offered = [lease for lease in leases if self.is_successor and lease.is_offered]
+        leases = [lease for lease in leases if lease not in self.offered]
+        # During a hand-over, two can have one name.
+        meant = (lease for lease in leases if self.ref.means(lease.folder))
+        found = min(meant, key=lambda lease: lease.closing, default=None)
         self.others = [lease for lease in leases if lease is not found]
         if found and self.lease and found.id == self.lease.id:
             self.lease.reload()  # the flow has this object too
@@ -119,7 +129,7 @@ class Account:
 
         They may keep us waiting, and must not delay a restore, so the lock is let go. True if our leases changed.
         """
-        ours, before = [lease.id for lease in self.leases], [lease.record for lease in self.leases]
+        ours, before = self.own_ids, [lease.record for lease in self.leases]
         taking_turn &= not self.check_mode
         if not (taking_turn or neighbours.names(ours)):
             self.neighbours = []
@@ -128,7 +138,7 @@ class Account:
             self._turn = turns.at_claiming(self.warnings) if taking_turn else None
             found = neighbours.read(neighbours.names(ours), self.warnings)
         self.read()
-        ours = [lease.id for lease in self.leases]
+        ours = [*ours, *self.own_ids] if self.is_successor else self.own_ids
         self.neighbours = [one for one in found if one.lease_id not in ours]
         return not self.check_mode and before != [lease.record for lease in self.leases]
 
@@ -189,11 +199,11 @@ class Account:
         self.token = lease.id
         self.ref = LeaseRef(self.ref.name, self.token)
 
-    def release(self, lease: Lease, why: str) -> Receipt:
+    def release(self, lease: Lease, why: str, *, may_hand_over: bool = False) -> Receipt:
         if lease.reload():
             _upgrade_if_possible(lease)
         try:
-            return release(self.store, lease, why)
+            return release(self.store, lease, why, may_hand_over=may_hand_over)
         finally:
             self.read()
 
@@ -224,6 +234,10 @@ class Account:
                 except Failure as failure:
                     self.warnings.append(failure.msg)
                     self._keeperless.add(lease.id)
+        try:
+            starting.revive(self.store)
+        except Failure as failure:
+            self.warnings.append(failure.msg)
 
     def _release_one_due(self, device_ids: Collection[str]) -> bool:
         """Ours, so that its name is free again; or another that has our devices, or that no keeper will release."""

@@ -60,7 +60,11 @@ def _new_record(store: Store, name: str, devices: list[str], terms: Terms, warni
         "acquired": clock.now(),
         "acquired_at": clock.stamp(),
         "touched": clock.now(),
-        **terms,
+        "implicit": terms["implicit"],
+        "exclusive": terms["exclusive"],
+        "idle_timeout": terms["idle_timeout"],
+        "expires": terms["expires"],
+        "job_key": terms["job_key"],
         "recorded": {},
         "marks": {},
         "needs": {},
@@ -112,6 +116,7 @@ def _await(lease: Lease) -> None:
 def _arm_trigger(lease: Lease, warnings: list[str]) -> None:
     try:
         if lease.record["trigger"]:
-            survival.write_trigger(lease, _command(lease))
+            description = f"gpulease {lease.name}: restore after a reboot"
+            survival.write_trigger(lease.record["trigger"], description, _command(lease))
     except OSError as error:
         warnings.append(f"After a reboot the restore waits for the next call: {error.filename}: {error.strerror}.")

@@ -10,6 +10,8 @@ from .._system import clock
 _STOPS = {
     "max_time": "its job reached its max_time",
     "disconnect": "its job's controller went away",
+    "window": "its window closed",
+    "shutdown": "the host shut down",
     "lost": "its job was lost",
 }
 

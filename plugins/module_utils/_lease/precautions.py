@@ -40,7 +40,7 @@ def take(lease: Lease, step: PauseStep) -> None:
 def _source(lease: Lease, step: PauseStep) -> Lease | None:
     """The lease that the step is a copy from."""
     others = Store.around(lease.folder).leases() if "shared_with" in step else []
-    return next((other for other in others if other.name == step["shared_with"]), None)
+    return next((other for other in others if other.name == step["shared_with"] and other.id != lease.id), None)
 
 
 def _marks(step: PauseStep) -> Marks:

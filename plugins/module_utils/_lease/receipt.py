@@ -7,10 +7,10 @@ import os
 import shutil
 from contextlib import suppress
 
-from .._record import daemons, joblog, views
+from .._record import daemons, joblog, tickets, views
 from .._record.documents import RECEIPT, RECORD, tidy
 from .._record.lease import Lease
-from .._record.record_types import FORMAT, Receipt
+from .._record.record_types import FORMAT, JobState, Receipt, Turn
 from .._record.store import Store, name_and_id
 from .._system import clock, files
 from . import survival
@@ -26,7 +26,7 @@ def build(lease: Lease) -> Receipt:
     recorded = record.get("recorded", {})
     usage = recorded.get("usage", [])
     peaks = [device["peak_used_bytes"] for device in usage if device.get("peak_used_bytes") is not None]
-    return {
+    receipt: Receipt = {
         "format": FORMAT,
         "id": lease.id,
         "name": lease.name,
@@ -49,6 +49,25 @@ def build(lease: Lease) -> Receipt:
         "warnings": [*record["warnings"], *views.missing_lines(record.get("missing", []))],
         "events": record["events"],
     }
+    if (run := record.get("run")) and job and job["job_id"] == run["id"]:
+        ran_before = sum(turn["running_seconds"] for turn in run["turns"])
+        receipt["run"] = {**run, "turns": [*run["turns"], turn_of(job, receipt, ran_before)]}
+    return receipt
+
+
+def turn_of(job: JobState, receipt: Receipt | None, ran_before: float) -> Turn:
+    return {
+        "lease_id": receipt["id"] if receipt else None,
+        "started_at": job.get("started_at"),
+        "running_seconds": round(max(0.0, (job["duration_seconds"] or 0) - ran_before), 1),
+        "exit_code": job["exit_code"],
+        "stopped_by": job["stopped_by"],
+        "released_at": receipt["released_at"] if receipt else None,
+        "paused": receipt["paused"] if receipt else [],
+        "missing": receipt.get("missing", []) if receipt else [],
+        "peak_used_bytes": receipt["peak_used_bytes"] if receipt else None,
+        "usage_path": receipt["usage_path"] if receipt else None,
+    }
 
 
 def finish(store: Store, lease: Lease) -> Receipt:
@@ -58,8 +77,7 @@ def finish(store: Store, lease: Lease) -> Receipt:
     tidy(lease.folder)
     # The trigger goes last: after a crash or a reboot in between, the keeper repeats the rest.
     survival.remove_trigger(lease.record["trigger"])
-    with suppress(OSError):
-        _prune(store, lease.folder)
+    prune(store, lease.folder)
     return receipt
 
 
@@ -72,16 +90,24 @@ def clear_up(folder: str) -> None:
     survival.remove_trigger(survival.trigger_paths(name_and_id(folder)[1]))
 
 
+def prune(store: Store, latest: str) -> None:
+    with suppress(OSError):
+        _prune(store, latest)
+
+
 def _prune(store: Store, latest: str) -> None:
     """Ages are measured from the receipt just written, since the disk's clock need not be ours."""
     finished = [folder for folder in store.folders() if not os.path.lexists(os.path.join(folder, RECORD))]
+    is_quiet = len(finished) == len(store.folders()) and not os.path.isdir(tickets.queue_folder(store))
+    unsettled = {ticket.lease_folder for ticket in tickets.of(store)} - {latest}
+    finished = [folder for folder in finished if folder not in unsettled]
     finished.sort(key=lambda folder: (folder == latest, os.path.getmtime(folder)), reverse=True)
     too_old = os.path.getmtime(latest) - KEPT_DAYS * 86400
     setups = [folder for folder in finished if name_and_id(folder)[0].endswith(".setup")]  # they push out no run
     runs = [folder for folder in finished if folder not in setups]
     stale = runs[KEPT_RECEIPTS:] + setups[KEPT_RECEIPTS:]
     stale += [folder for folder in finished if os.path.getmtime(folder) < too_old]
-    if len(finished) == len(store.folders()):  # an open lease's daemons may run any of the copies
+    if is_quiet:  # else a daemon may be running any of the copies
         parent = os.path.join(store.folder, "code")
         copies = [os.path.join(parent, name) for name in files.list_folder(parent)]
         stale += sorted(copies, key=os.path.getmtime, reverse=True)[KEPT_CODE:]

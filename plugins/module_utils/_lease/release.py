@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._record import work
+from .._record import tickets, work
 from .._record.lease import Lease
 from .._record.record_types import Receipt, Restored
 from .._record.step_types import DaemonStep, HoldStep, PauseStep, Step, WatchStep
@@ -14,19 +14,27 @@ from .._record.store import Store
 from .._steps import hold, kinds, recorder
 from .._system.errors import Failure, explain
 from .._system.text import printable
-from . import audit, receipt, room
+from . import audit, handover, receipt, room
 from .restore import restore
 
 
-def release(store: Store, lease: Lease, why: str) -> Receipt:
-    """Under the lock, which it lets go while services return.
+def release(store: Store, lease: Lease, why: str, *, may_hand_over: bool = False) -> Receipt:
+    """Under the lock, which it lets go while services return, and while a waiting run takes over its pauses.
 
     Returns the receipt; or, having tried every step, raises with what did not come back.
     """
+    try:
+        return _release(store, lease, why, may_hand_over)
+    finally:
+        tickets.wake_starter(store)
+
+
+def _release(store: Store, lease: Lease, why: str, may_hand_over: bool) -> Receipt:
     if lease.reload():
         lease.begin_closing(why)
     for step in lease.work:
         _stop(lease, step)
+    handover.offer(store, lease, may_hand_over)
     _restore(store, lease, lease.pauses, lease.watches)
     if lease.ended:  # by someone who was releasing it too
         return store.receipt(lease.folder) or receipt.build(lease)
@@ -63,6 +71,7 @@ def end_work(lease: Lease, steps: Sequence[DaemonStep]) -> None:
         _stop(lease, step)
     if any(step["kind"] == "job" for step in steps) and lease.hold and not lease.jobs:
         hold.take_back(lease, lease.hold)
+        tickets.wake_starter(Store.around(lease.folder))  # the next run of its name can take the lease over
     _require_undone(lease, steps)
 
 

@@ -46,7 +46,7 @@ def restore(store: Store, lease: Lease, steps: Sequence[PauseStep]) -> None:
     while untried:
         restorers.outwait(store, in_our_way)
         lease.reload()
-        _leave_to_heirs(store, lease, _still_owed(lease, untried))
+        leave_to_heirs(store, lease, _still_owed(lease, untried))
         untried = left_to_try(lease)
         if not untried or _job_is_in_the_way(lease, untried) or _would_end_at_once(lease, untried):
             break
@@ -82,7 +82,7 @@ def _still_owed(lease: Lease, steps: Sequence[PauseStep]) -> list[PauseStep]:
     return [current for step in steps if (current := lease.find(step))]
 
 
-def _leave_to_heirs(store: Store, lease: Lease, steps: list[PauseStep]) -> None:
+def leave_to_heirs(store: Store, lease: Lease, steps: list[PauseStep]) -> None:
     others = [other for other in store.leases() if other.id != lease.id]
     for step in steps:
         if heir := heir_of(step, others):
@@ -101,7 +101,7 @@ def _end_pause(lease: Lease, step: PauseStep, seen: Return, downtime: float | No
 
 def _would_end_at_once(lease: Lease, steps: list[PauseStep]) -> bool:
     """What is started during a shutdown is stopped by it, and nothing would be owed afterwards."""
-    if not survival.is_going_down(lease):
+    if not survival.is_going_down(lease.record["launcher"]):
         return False
     for step in steps:
         lease.undo_failed(step, "waits for the next boot or login, since systemd is stopping")

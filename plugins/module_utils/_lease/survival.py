@@ -6,8 +6,8 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from .._record.lease import Lease
 from .._record.record_types import Launcher
+from .._record.store import machine_id
 from .._system import commands, files, processes, systemd
 from .._system.errors import Failure
 from .._system.text import fields
@@ -46,12 +46,12 @@ def _logout_kills(user: str) -> bool:
     return settings.get("KillUserProcesses") != "no"  # no answer is no proof of safety
 
 
-def is_going_down(lease: Lease) -> bool:
-    """Whether the host is shutting down, or the user manager in which the lease's daemons run is ending."""
+def is_going_down(launcher: Launcher) -> bool:
+    """Whether the host is shutting down, or the user manager in which our daemons run is ending."""
     if not systemd.booted():
         return False
     managers = [systemd.Manager()]
-    if lease.record["launcher"] == "user" and not systemd.lingers(lease.record["owner"]):
+    if launcher == "user" and not systemd.lingers(processes.user_name(os.geteuid())):
         managers.append(systemd.own_manager())
     states = [manager.systemctl("is-system-running", timeout=5).out.strip() for manager in managers]
     # Late in a shutdown there is no bus to ask on, but logins have been shut out by then.
@@ -70,11 +70,11 @@ def trigger_paths(lease_id: str) -> list[str]:
     return [os.path.join(folder, unit), os.path.join(folder, f"{target}.wants", unit)]
 
 
-def write_trigger(lease: Lease, argv: list[str]) -> None:
-    unit, link = lease.record["trigger"]
+def write_trigger(paths: list[str], description: str, argv: list[str]) -> None:
+    unit, link = paths
     lines = [
         "[Unit]",
-        f"Description=gpulease {lease.name}: restore after a reboot",
+        f"Description={description}",
         "After=network.target docker.service",
         "StartLimitIntervalSec=0",
         "[Service]",
@@ -83,8 +83,8 @@ def write_trigger(lease: Lease, argv: list[str]) -> None:
         "Restart=on-failure",
         "RestartSec=1",
     ]
-    if len(lease.record["machine_id"]) == 32:  # other hosts may share this home
-        lines.insert(1, f"ConditionHost={lease.record['machine_id']}")
+    if len(machine_id()) == 32:  # other hosts may share this home
+        lines.insert(1, f"ConditionHost={machine_id()}")
     os.makedirs(os.path.dirname(link), exist_ok=True)
     files.overwrite(unit, "\n".join([*lines, ""]).encode(), sync=True)
     os.chmod(unit, 0o644)

@@ -18,22 +18,24 @@ from .documents import unwritable
 VERSION = [0, 2, 0]
 
 _LOCK_TIMEOUT = 120.0
-_MAIN = b"""\
+_MAIN = """\
 import os, sys
 sys.path.insert(0, os.path.dirname(sys.argv[0]))
-from gpulease._daemons import programs
-programs.main()
+from gpulease._daemons import {0}
+{0}.main()
 """
 
 
-def install(store_folder: str) -> str:
+def install(store_folder: str, *, for_starter: bool = False) -> str:
     """Copy what this module call was shipped, unless it is there already. Returns the folder to give to Python.
 
-    The flows and the edge are left out: no daemon calls them.
+    No daemon calls the edge, and only the starter's copy has the flows.
     """
-    sources = {"__main__.py": _MAIN, "gpulease/__init__.py": b""}
+    main = _MAIN.format("queue_programs" if for_starter else "programs").encode()
+    left_out = ("_ansible/",) if for_starter else ("_ansible/", "_flows/", "_daemons/queue_", "_daemons/starter")
+    sources = {"__main__.py": main, "gpulease/__init__.py": b""}
     for name, text in _shipped().items():
-        if not name.startswith(("_flows/", "_ansible/")):
+        if not name.startswith(left_out):
             sources[f"gpulease/{name}"] = text
     digest = hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:16]
     folder = os.path.join(store_folder, "code", digest)

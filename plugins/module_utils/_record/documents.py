@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Read and write a record or a receipt, and refuse one that cannot be trusted."""
+"""Read and write a record, a receipt or a ticket, and refuse one that cannot be trusted."""
 
 from __future__ import annotations
 
 import json
 import os
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, cast
 
@@ -13,13 +14,17 @@ from .._system import files
 from .._system.errors import Failure
 from .record_types import FORMAT, Receipt, Record
 from .schema import wrong_field
+from .ticket_types import TicketFile
 
-RECORD, SPARE, RECEIPT = "record.json", "record.spare", "receipt.json"
+RECORD, SPARE, RECEIPT, TICKET = "record.json", "record.spare", "receipt.json", "ticket.json"
 # Room for all that a release adds to a record, and for the receipt that replaces it.
 _HEADROOM = 32 << 10
 _WORKING_FILES = (".lock", ".wake", ".spec", ".beat", ".spare", ".old", ".audit", ".watch")
-_RECORD_ADVICE = "It is kept, and not acted on. Check by hand that your services run, then remove its folder."
-_RECEIPT_ADVICE = "Its lease has ended, so its folder can be removed."
+_ADVICE = {
+    RECORD: "It is kept, and not acted on. Check by hand that your services run, then remove its folder.",
+    RECEIPT: "Its lease has ended, so its folder can be removed.",
+    TICKET: "Its run will not start. Remove its folder, and submit the run again.",
+}
 
 
 def read_record(folder: str, owner: int | None = None) -> dict[str, Any] | None:
@@ -41,12 +46,41 @@ def read_receipt(folder: str, owner: int | None = None) -> Receipt | None:
     return cast(Receipt, data)
 
 
+def read_ticket(folder: str, owner: int | None = None) -> TicketFile | None:
+    path = os.path.join(folder, TICKET)
+    data = _read(path, owner)
+    if data is None:
+        return None
+    _check(path, data, TicketFile)
+    return cast(TicketFile, data)
+
+
+def read_private(path: str) -> dict[str, Any] | None:
+    """A file that lies beside a ticket, and says what to run."""
+    return _read(path, None)
+
+
+def write_private(path: str, document: Mapping[str, object]) -> None:
+    """Atomically and durably, for a file that is seldom written."""
+    files.overwrite(f"{path}.new", json.dumps(document, indent=1).encode() + b"\n", sync=True)
+    os.rename(f"{path}.new", path)
+    files.sync_folder(os.path.dirname(path))
+
+
 def write_record(folder: str, record: Record, *, may_grow: bool) -> None:
-    """Replace it, atomically and durably.
+    _replace(folder, RECORD, record, may_grow)
+
+
+def write_ticket(folder: str, ticket: TicketFile) -> None:
+    _replace(folder, TICKET, ticket, may_grow=not (ticket["ending"] or ticket["ended_in"]))
+
+
+def _replace(folder: str, file_name: str, record: Mapping[str, object], may_grow: bool) -> None:
+    """Atomically and durably.
 
     Two files of equal size take turns, so that an ordinary save allocates nothing and works on a full disk.
     """
-    path, spare, old = (os.path.join(folder, name) for name in (RECORD, SPARE, "record.old"))
+    path, spare, old = (os.path.join(folder, name) for name in (file_name, SPARE, "record.old"))
     text = json.dumps(record, indent=1).encode()
     try:
         files.remove(old)
@@ -128,5 +162,5 @@ def _check(path: str, data: dict[str, Any], shape: type) -> None:
 
 
 def _bad(path: str, problem: str, advice: str = "") -> Failure:
-    advice = advice or (_RECEIPT_ADVICE if path.endswith(RECEIPT) else _RECORD_ADVICE)
+    advice = advice or _ADVICE.get(os.path.basename(path), _ADVICE[TICKET])
     return Failure("bad_record", f"{path} {problem}. {advice}")

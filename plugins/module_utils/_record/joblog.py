@@ -24,7 +24,9 @@ class Writer:
     def __init__(self, path: str, secrets: Iterable[str] = ()) -> None:
         self._path = path
         self._masker = Masker(secrets)
-        self._older = self._dropped = 0
+        # An earlier turn of the run may have written already.
+        self._older = os.path.getsize(path + ".1") if os.path.exists(path + ".1") else 0
+        self._dropped = dropped_bytes(path) or 0
         self._open()
 
     def write(self, data: bytes) -> None:
@@ -35,7 +37,7 @@ class Writer:
 
     def _open(self) -> None:
         self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._size = 0
+        self._size = os.fstat(self._file).st_size
 
     def _append(self, data: bytes) -> None:
         with suppress(OSError):  # on a full disk, lose output rather than stop the job

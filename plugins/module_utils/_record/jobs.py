@@ -25,6 +25,14 @@ class Lending(TypedDict):
     extra_args: list[str]
 
 
+class Resuming(TypedDict):
+    """Of a job that is started again after an interruption."""
+
+    restarts: int
+    ran_before: float  # seconds, in its earlier turns
+    stop_time: float | None  # Unix time, at which its window needs it stopped
+
+
 class Spec(TypedDict):
     """What the runner is given, in a file that it removes."""
 
@@ -42,6 +50,8 @@ class Spec(TypedDict):
     limits: dict[str, tuple[int, int]]
     keeps: str | None  # the folder of a lease that waits for this job, and is not idle meanwhile
     lending: Lending | None
+    is_queued: bool  # the host decides later whether to start it again
+    resuming: Resuming | None
 
 
 class About(TypedDict, total=False):
@@ -52,6 +62,7 @@ class About(TypedDict, total=False):
     fetch: list[str]
     upload: str | None
     is_setup: bool
+    setup: str  # the same for each run of the same setup
 
 
 class JobContainer(TypedDict):
@@ -75,6 +86,13 @@ class Status(TypedDict, total=False):
     left_nothing: bool
     ended: float
     ended_time: float
+    # The rest is of a run that the host starts.
+    spawning: bool  # durably, before the job starts. Without this or `started`, it never did
+    restarts: int
+    ran_before: float
+    seen: float  # when it last ran, in case the power goes
+    reason: str
+    msg: str
 
 
 def path(folder: str, job_id: str, suffix: str) -> str:
@@ -99,10 +117,20 @@ def about(folder: str, job_id: str) -> About:
 def say(lease: Lease, text: str) -> None:
     """Put a line of ours in the log of the lease's job, where whoever follows it sees it at once."""
     for step in lease.jobs:
-        with suppress(OSError), open(path(lease.folder, step["id"], "log"), "a+b", buffering=0) as log:
-            size = os.fstat(log.fileno()).st_size
-            in_mid_line = size and os.pread(log.fileno(), 1, size - 1) != b"\n"
-            log.write(("\n" if in_mid_line else "").encode() + f"gpulease: {text}\n".encode(errors="replace"))
+        say_in(lease.folder, step["id"], text)
+
+
+def say_in(folder: str, job_id: str, text: str) -> None:
+    with suppress(OSError), open(open_log(folder, job_id), "a+b", buffering=0) as log:
+        size = os.fstat(log.fileno()).st_size
+        in_mid_line = size and os.pread(log.fileno(), 1, size - 1) != b"\n"
+        lines = "".join(f"gpulease: {line}\n" for line in text.split("\n"))
+        log.write((("\n" if in_mid_line else "") + lines).encode(errors="replace"))
+
+
+def open_log(folder: str, job_id: str) -> int:
+    """It is made if it is not there. A run that has waited brings its own."""
+    return os.open(path(folder, job_id, "log"), os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
 
 
 def collect(folder: str, job_id: str) -> None:
@@ -124,9 +152,11 @@ def state(folder: str, job_id: str) -> JobState:
     supervised = daemons.running(folder, f"job-{job_id}")  # first: the runner writes its result, then exits
     reported = status(folder, job_id)
     running = supervised and not reported.get("ended_time")
-    end = clock.now() if running else reported.get("ended")
-    began = reported.get("started_time")
-    return {
+    end = clock.now() if running else reported.get("ended", reported.get("seen"))
+    began, seconds = reported.get("started_time"), reported.get("ran_before")
+    if end and "started" in reported:
+        seconds = round(end - reported["started"] + (seconds or 0), 1)
+    found: JobState = {
         "job_id": job_id,
         "name": reported.get("name"),
         "command": reported.get("command"),
@@ -134,9 +164,14 @@ def state(folder: str, job_id: str) -> JobState:
         "running": running,
         "exit_code": reported.get("exit_code"),
         "stopped_by": reported.get("stopped_by") if running or reported.get("ended_time") else "lost",
-        "duration_seconds": round(end - reported["started"], 1) if end and "started" in reported else None,
+        "duration_seconds": seconds,
         "log_path": path(folder, job_id, "log"),
     }
+    if "restarts" in reported:
+        found["restarts"] = reported["restarts"]
+    if "reason" in reported:
+        found["reason"], found["msg"] = reported["reason"], reported["msg"]
+    return found
 
 
 def view(lease: Lease, step: JobStep) -> JobState:

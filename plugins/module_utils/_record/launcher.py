@@ -5,27 +5,35 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .._system.errors import Failure
 from .._system.systemd import own_manager
 from .daemons import python
 from .lease import Lease
+from .record_types import Launcher
 
 
 def command(lease: Lease, code: str, entry: str, *args: str) -> list[str]:
     """The command line that runs the program `entry` of _daemons/programs.py, from the copy in `code`."""
-    settings = [f"{name}={value}" for name, value in lease.record["env"].items()]
-    return ["/usr/bin/env", "-i", *settings, *python(code), entry, lease.folder, *args]
+    return with_environment(lease.record["env"], [*python(code), entry, lease.folder, *args])
+
+
+def with_environment(env: Mapping[str, str], argv: Sequence[str]) -> list[str]:
+    return ["/usr/bin/env", "-i", *(f"{name}={value}" for name, value in env.items()), *argv]
 
 
 def launch(lease: Lease, unit: str, argv: Sequence[str], *, restart: bool = False) -> None:
-    """Start `argv` on its own: as the transient service `unit` where the lease has systemd, else detached."""
-    if lease.record["launcher"] == "detached":
+    start(lease.record["launcher"], f"gpulease {lease.name}", unit, argv, restart=restart)
+
+
+def start(how: Launcher, description: str, unit: str, argv: Sequence[str], *, restart: bool = False) -> None:
+    """Start `argv` on its own: as the transient service `unit` where there is systemd, else detached."""
+    if how == "detached":
         detach(argv)
         return
     # KillMode: what a daemon restores or leaves behind must not die with it.
-    properties = [f"Description=gpulease {lease.name}", "KillMode=process", "OOMPolicy=continue"]
+    properties = [f"Description={description}", "KillMode=process", "OOMPolicy=continue"]
     if restart:
         properties += ["Restart=on-failure", "RestartSec=100ms", "StartLimitIntervalSec=0"]
         properties += ["RestartForceExitStatus=SIGTERM SIGINT SIGHUP"]

@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 from .._system import clock, processes
 from .._system.errors import Failure
 from . import documents
-from .record_types import Code, EndedJob, Marks, Missing, Receipt, Record, Recorded, Restored, Terms
+from .record_types import Code, EndedJob, HostRun, Marks, Missing, Receipt, Record, Recorded, Restored, Terms
 from .schema import wrong_field
 from .step_types import DaemonStep, HoldStep, JobStep, PauseStep, RecorderStep, Step, WatchStep
 
@@ -59,6 +59,11 @@ class Lease:
     @property
     def closing(self) -> bool:
         return self.ended or self.record["closing"] is not None or not self.same_boot
+
+    @property
+    def is_offered(self) -> bool:
+        """Whether a waiting run may take over its devices and its pauses."""
+        return not self.ended and self.same_boot and clock.now() < (self.record.get("offered_until") or 0)
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -158,6 +163,9 @@ class Lease:
 
     def set_caller(self, caller: str | None) -> None:
         self.record["caller"] = caller
+
+    def set_run(self, run: HostRun) -> None:
+        self.record["run"] = run
 
     def set_release_when_done(self, wanted: bool) -> None:
         self.record["release_when_done"] = wanted
@@ -276,6 +284,19 @@ class Lease:
             self.record["closing"] = {"why": why}
             self.mark("release")
             self.save_if_possible()
+
+    def offer(self, seconds: float) -> None:
+        """Saves."""
+        self.record["offered_until"] = clock.now() + seconds
+        self.save_if_possible()
+
+    def end_offer(self) -> None:
+        self.record["offered_until"] = None
+
+    def give_way(self) -> None:
+        """Saves. It owes nothing more, so the next run need not wait for its receipt."""
+        self.record["exclusive"] = False
+        self.save_if_possible()
 
     def end(self, receipt: Receipt) -> None:
         documents.replace_record(self.folder, receipt)

@@ -27,6 +27,7 @@ class Neighbour(NamedTuple):
     uid: int  # the kernel's word, not the claim's
     lease_id: str
     claim: Claim
+    pid: int = 0  # of its keeper; 0 if we cannot see that
 
     @property
     def label(self) -> str:
@@ -57,12 +58,12 @@ def read(sockets: list[str], warnings: list[str], patience: float = PATIENCE) ->
     """The oldest first. All are asked at once, and one that cannot be used is a warning."""
     found: dict[tuple[int, str], Neighbour] = {}  # for a moment, a lease can have two keepers
     bad: dict[str, list[int | None]] = {}
-    for name, uid, data in _ask(sockets[:_MOST_CLAIMS], clock.now() + patience):
+    for name, uid, pid, data in _ask(sockets[:_MOST_CLAIMS], clock.now() + patience):
         claim, problem = _parse(data)
         if problem:
             bad.setdefault(problem, []).append(uid)
         elif claim and uid is not None:
-            found[uid, _lease_id(name)] = Neighbour(uid, _lease_id(name), claim)
+            found[uid, _lease_id(name)] = Neighbour(uid, _lease_id(name), claim, pid)
     if len(sockets) > _MOST_CLAIMS:
         bad[f"past the limit of {_MOST_CLAIMS}"] = [None] * (len(sockets) - _MOST_CLAIMS)
     for problem, uids in bad.items():
@@ -85,10 +86,10 @@ def _parse(data: bytes | None) -> tuple[Any, str | None]:
     return None, "malformed"
 
 
-def _ask(sockets: list[str], deadline: float) -> list[tuple[str, int | None, bytes | None]]:
-    """Each one's name, owner and answer. One that has gone meanwhile is left out."""
-    answers: list[tuple[str, int | None, bytes | None]] = []
-    waiting: dict[int, tuple[str, int, bytearray]] = {}
+def _ask(sockets: list[str], deadline: float) -> list[tuple[str, int | None, int, bytes | None]]:
+    """Each one's name, owner, pid and answer. One that has gone meanwhile is left out."""
+    answers: list[tuple[str, int | None, int, bytes | None]] = []
+    waiting: dict[int, tuple[str, int, int, bytearray]] = {}
     poller = select.poll()
     with ExitStack() as opened:
         for name in sockets:
@@ -98,14 +99,14 @@ def _ask(sockets: list[str], deadline: float) -> list[tuple[str, int | None, byt
             except ConnectionRefusedError:
                 continue
             except OSError:
-                answers.append((name, None, None))
+                answers.append((name, None, 0, None))
                 continue
-            uid = struct.unpack("iII", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1]
-            waiting[line.fileno()] = (name, uid, bytearray())
+            pid, uid, _gid = struct.unpack("iII", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            waiting[line.fileno()] = (name, uid, pid, bytearray())
             poller.register(line, select.POLLIN)
         while waiting and (left := deadline - clock.now()) > 0:
             for descriptor, _event in poller.poll(left * 1000):
-                name, uid, data = waiting[descriptor]
+                name, uid, pid, data = waiting[descriptor]
                 try:
                     chunk = os.read(descriptor, _MOST_BYTES + 1)
                 except BlockingIOError:
@@ -114,7 +115,7 @@ def _ask(sockets: list[str], deadline: float) -> list[tuple[str, int | None, byt
                     chunk, data = b"", bytearray(b"null")
                 data += chunk
                 if not chunk or len(data) > _MOST_BYTES:
-                    answers.append((name, uid, bytes(data)))
+                    answers.append((name, uid, pid, bytes(data)))
                     poller.unregister(descriptor)
                     del waiting[descriptor]
-    return answers + [(name, uid, None) for name, uid, _data in waiting.values()]
+    return answers + [(name, uid, pid, None) for name, uid, pid, _data in waiting.values()]

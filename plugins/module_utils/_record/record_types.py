@@ -11,6 +11,8 @@ from .._servers.model import StoredIdentity
 from .step_types import Step
 
 FORMAT = 1
+# Why a lease closes, as its runner must know.
+YIELDED = "its run yielded"
 Launcher = Literal["system", "user", "detached"]
 
 
@@ -22,6 +24,13 @@ class Event(TypedDict):
 class _JobExtras(TypedDict, total=False):
     command: Optional[str]
     started_at: Optional[str]
+    # The rest is of a run that the host starts.
+    restarts: int
+    waiting: bool
+    waits_for: str
+    starts_at: Optional[str]
+    reason: str  # with `msg`, why it ended other than by its job
+    msg: str
 
 
 class JobState(_JobExtras):
@@ -70,6 +79,29 @@ class Missing(_MissingDetails):
 
     kind: str
     name: str
+
+
+class Turn(TypedDict):
+    """One start of a run's job, and how the host was given back after it."""
+
+    lease_id: Optional[str]
+    started_at: Optional[str]
+    running_seconds: float
+    exit_code: Optional[int]
+    stopped_by: Optional[str]
+    released_at: Optional[str]
+    paused: list[Restored]
+    missing: list[Missing]
+    peak_used_bytes: Optional[int]
+    usage_path: Optional[str]
+
+
+class HostRun(TypedDict):
+    """A run that the host started. A record has its earlier turns, and a receipt all of them."""
+
+    id: str
+    submitted_at: str
+    turns: list[Turn]
 
 
 class _ServiceDetails(TypedDict, total=False):
@@ -160,6 +192,7 @@ class Terms(TypedDict):
 class _MayMiss(TypedDict, total=False):
     missing: list[Missing]
     indexes: dict[str, int]  # by device id, as they were numbered then. Only for people
+    run: HostRun
 
 
 class _Heading(_MayMiss):
@@ -179,6 +212,7 @@ class _RecordExtras(TypedDict, total=False):
     needs: dict[str, int]  # by device id, for its claim
     caller: Optional[str]  # the run of Ansible that is about to start its job
     last_work: Optional[str]  # the kind of the job or hold that ended last
+    offered_until: Optional[float]  # while a waiting run may take over its pauses; None once that is past
 
 
 class Record(_Heading, Terms, _RecordExtras):

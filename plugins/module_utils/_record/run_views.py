@@ -9,7 +9,7 @@ from typing import Any
 from .._system import tables
 from .._system.quantities import show_duration
 
-_STOPS = {"max_time": "max_time", "disconnect": "disconnected", "lost": "lost"}
+_STOPS = {"max_time": "max_time", "disconnect": "disconnected", "lost": "lost", "cancelled": "cancelled"}
 
 
 def table(runs: Sequence[Mapping[str, Any]], *, with_owner: bool = False) -> list[str]:
@@ -29,6 +29,8 @@ def table(runs: Sequence[Mapping[str, Any]], *, with_owner: bool = False) -> lis
 
 
 def _outcome(run: Mapping[str, Any]) -> str:
+    if run["stopped_by"] == "not_started":
+        return f"not started ({run['reason']})"
     if run["stopped_by"]:
         return "stopping" if run["running"] else _STOPS.get(run["stopped_by"], "stopped")
     return f"failed ({run['exit_code']})" if run["exit_code"] else str(run["outcome"])

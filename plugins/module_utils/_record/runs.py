@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .._system import clock, files
 from .._system.errors import Failure
 from .._system.processes import user_name
-from . import daemons, jobs, run_views, work_folder
+from . import daemons, jobs, run_views, tickets, waiting, work_folder
 from .lease import load
 from .record_types import JobState
 from .schema import wrong_field
@@ -31,12 +31,18 @@ class Run(NamedTuple):
 
     @property
     def lease_name(self) -> str:
-        return name_and_id(self.folder)[0]
+        return self.name if self.is_waiting else name_and_id(self.folder)[0]
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state.get("waiting", False)
 
     @property
     def outcome(self) -> str:
         if self.state["running"]:
             return "running"
+        if self.is_waiting:
+            return "waiting"
         return "succeeded" if self.state["exit_code"] == 0 and not self.state["stopped_by"] else "failed"
 
     def view(self) -> dict[str, Any]:
@@ -45,8 +51,8 @@ class Run(NamedTuple):
 
 
 def of(store: Store) -> list[Run]:
-    """The newest first. They are found by their status files, which outlast a receipt's list of jobs."""
-    found = []
+    """Those that wait, in order; then the newest first. Status files outlast a receipt's list of jobs."""
+    queued, found = _waiting(store), []
     for folder in store.folders():
         with suppress(OSError):
             facts = os.lstat(folder)
@@ -54,7 +60,17 @@ def of(store: Store) -> list[Run]:
                 for file in files.list_folder(folder):
                     if file.startswith("job-") and file.endswith(".status"):
                         found.append(_read(store, folder, file.removeprefix("job-").removesuffix(".status")))
-    return sorted(filter(None, found), key=lambda run: run.began, reverse=True)
+    started = (run for run in found if run and run.job_id not in queued)
+    return [*queued.values(), *sorted(started, key=lambda run: run.began, reverse=True)]
+
+
+def _waiting(store: Store) -> dict[str, Run]:
+    found = {}
+    for ticket in tickets.of(store):
+        folder, state = waiting.standing(ticket)
+        if state.get("waiting"):
+            found[ticket.id] = Run(folder, ticket.id, ticket.name, store.owner, False, 0.0, state)
+    return found
 
 
 def _read(store: Store, folder: str, job_id: str) -> Run | None:
@@ -89,12 +105,12 @@ def counted(runs: list[Run]) -> list[Run]:
     for run in runs:
         if not run.is_setup or run.outcome == "running" or (run.outcome == "failed" and run.name not in later):
             kept.append(run)
-        later.add(run.name)
+        later.update([] if run.is_waiting else [run.name])
     return kept
 
 
 def choose(runs: list[Run], name: str | None, beginning: str | None) -> Run:
-    """By the beginning of its id; else the running or the latest one, of that name or of any."""
+    """By the beginning of its id; else the running, the next or the latest one, of that name or of any."""
     recent = counted(runs)
     if beginning:
         meant = [run for run in runs if run.job_id.startswith(beginning.lower())]

@@ -3,12 +3,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._system import clock
 from .._system.quantities import show_duration, show_size
-from .._system.text import listed
+from .._system.text import counted, listed
 from . import daemons, returns
 from .lease import Lease
 from .record_types import JobState, Missing, Receipt, Restored
@@ -20,7 +21,13 @@ _ENDINGS = {
     "disconnect": "was stopped because the controller went away",
     "request": "was stopped",
     "lost": "was lost, in a reboot or with its runner",
+    "window": "was interrupted for the end of its window",
+    "yield": "was interrupted to give the host back",
+    "shutdown": "was interrupted by a shutdown",
+    "cancelled": "was cancelled",
+    "not_started": "could not start",
 }
+_INTERRUPTIONS = {"window": "the end of its window", "yield": "a yield"}
 
 
 def lease_view(lease: Lease) -> dict[str, Any]:
@@ -63,17 +70,37 @@ def device_words(device_ids: Sequence[str], indexes: Mapping[str, int]) -> str:
     return f"device{'s' if len(device_ids) > 1 else ''} {numbered(device_ids, indexes)}"
 
 
-def job_line(job: JobState, *, with_log: bool = True) -> str:
+def job_line(job: JobState, *, with_log: bool = True, with_cause: bool = True) -> str:
     seconds = job["duration_seconds"]
     where = f"Run {job['job_id']}." + (f" Log: {job['log_path']}" if with_log else "")
+    if job.get("waiting"):
+        return f"Job {job['name']} is waiting for {job['waits_for']} {where}"
     if job["running"]:
         so_far = "" if seconds is None else f", for {show_duration(seconds)} now"
         return f"Job {job['name']} is running{so_far}{', and is being stopped' if job['stopped_by'] else ''}. {where}"
-    by_itself = "succeeded" if job["exit_code"] == 0 else "failed"
-    ending = _ENDINGS.get(job["stopped_by"], "was stopped") if job["stopped_by"] else by_itself
     took = "" if seconds is None else f" after {show_duration(seconds)}"
     code = "" if job["exit_code"] is None else f" (exit code {job['exit_code']})"
-    return f"Job {job['name']} {ending}{took}{code}. {where}"
+    cause = f"\n{job['msg']}" if with_cause and job.get("msg") else ""
+    return f"Job {job['name']} {ending_words(job)}{took}{code}. {where}{cause}"
+
+
+def ending_words(job: JobState) -> str:
+    by_itself = "succeeded" if job["exit_code"] == 0 else "failed"
+    return _ENDINGS.get(job["stopped_by"], "was stopped") if job["stopped_by"] else by_itself
+
+
+def turn_lines(receipt: Receipt) -> list[str]:
+    """For a run that was interrupted: how often, and what the earlier turns left down."""
+    turns = receipt["run"]["turns"] if "run" in receipt else []
+    earlier = [turn for turn in turns if turn["lease_id"] != receipt["id"]]
+    if not earlier:
+        return []
+    causes = Counter(_INTERRUPTIONS.get(turn["stopped_by"] or "", "a reboot") for turn in earlier)
+    told = listed(cause if times == 1 else f"{cause} ({times} times)" for cause, times in causes.items())
+    lines = [f"It ran in {counted(len(turns), 'turn')}, interrupted by {told}."]
+    for number, turn in enumerate(earlier, 1):
+        lines += [f"After turn {number}: {line}" for line in missing_lines(turn["missing"])]
+    return lines
 
 
 def restored_line(entry: Restored) -> str:
@@ -123,12 +150,13 @@ def receipt_lines(receipt: Receipt, job: JobState | None = None) -> list[str]:
     if job and last and job["job_id"] != last["job_id"]:
         lines.append(f"Its lease went on to later runs, the last of which was {last['job_id']}.")
     else:
-        lines += peak_lines(receipt)
+        lines += [*turn_lines(receipt), *peak_lines(receipt)]
     lines += [restored_line(entry) for entry in receipt["paused"]]
     if not receipt["paused"] and receipt["devices"]:
         did_pause = any(event["event"] == "paused" for event in receipt["events"])
         lines.append("Nothing was brought back." if did_pause else "Nothing was paused.")
-    return [*lines, *(f"Warning: {warning}" for warning in receipt["warnings"]), ending_line(receipt, {})]
+    lines += [f"Warning: {warning}" for warning in receipt["warnings"]]
+    return lines if "run" in receipt and not receipt["devices"] else [*lines, ending_line(receipt, {})]
 
 
 def ending_line(receipt: Receipt, indexes: Mapping[str, int]) -> str:

@@ -9,7 +9,7 @@ import zlib
 
 from .._system import clock, files, processes
 from .._system.errors import Failure, bad_argument
-from . import daemons, jobs
+from . import daemons, jobs, tickets
 from .lease import Lease
 from .store import Store
 from .tokens import LeaseRef
@@ -73,6 +73,8 @@ def taken(store: Store, name: str, token: str | None = None) -> str | None:
         ours = bool(token) and LeaseRef(name, token).means(lease.folder)
         if lease.record["job_key"] is not None and not lease.closing and not ours:
             return f"an earlier run has the lease {name}"
+    if (ticket := tickets.interrupted(store, name)) and not (token and (ticket.data["lease"] or "").endswith(token)):
+        return f"the run {ticket.id} is waiting to go on there"
     return None
 
 

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import json
+import os
 import signal
 
 from .._record import daemons, jobs, launcher, returns, work
@@ -24,7 +25,7 @@ def start(lease: Lease, step: JobStep, spec: jobs.Spec, about: jobs.About, code_
     try:
         files.write_slot(jobs.path(lease.folder, job_id, "status"), {"name": step["label"]})
         files.overwrite(jobs.path(lease.folder, job_id, "about"), json.dumps(about).encode())
-        files.overwrite(jobs.path(lease.folder, job_id, "log"), b"")
+        os.close(jobs.open_log(lease.folder, job_id))
         files.write_slot(jobs.path(lease.folder, job_id, "beat"), {"at": clock.now()})
         files.overwrite(jobs.path(lease.folder, job_id, "spec"), json.dumps(spec).encode())
     except OSError as error:
@@ -36,7 +37,9 @@ def start(lease: Lease, step: JobStep, spec: jobs.Spec, about: jobs.About, code_
     recorder.sample_now(lease)
     lease.mark("job_started")
     lease.save_if_possible()
-    launcher.launch(lease, f"gpulease-job-{job_id}.service", launcher.command(lease, code_folder, "runner", job_id))
+    restarts = spec["resuming"]["restarts"] if spec["resuming"] else 0  # the last turn's runner may not have gone yet
+    unit = f"gpulease-job-{job_id}{f'-{restarts}' if restarts else ''}.service"
+    launcher.launch(lease, unit, launcher.command(lease, code_folder, "runner", job_id))
 
     def started() -> bool:
         return "started_time" in jobs.status(lease.folder, job_id)

@@ -79,6 +79,7 @@ def run(
     env: Mapping[str, str] | None = None,
     uid: int | None = None,
     tied: bool = False,
+    folder: str = "/",
 ) -> Output:
     """Run `argv` with no shell. Root can pass `uid` to run it as that user. Never raises for the program's faults.
 
@@ -95,7 +96,7 @@ def run(
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=clean_environment(uid) if env is None else env,
-            cwd="/",
+            cwd=folder,
             start_new_session=True,
             user=user,
             group=group,

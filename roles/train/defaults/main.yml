@@ -20,6 +20,11 @@ train_max_time: ""
 train_grace: 60s
 train_on_disconnect: ""
 train_disconnect_timeout: 60s
+train_queue: false
+train_at: ""
+train_window: ""
+train_resumable: false
+train_notify: ""
 train_engine: auto
 train_pull: missing
 train_volumes: []

@@ -65,11 +65,11 @@ argument_specs:
         description: Environment variables that stay out of command lines, logs and results.
         type: raw
       train_wait:
-        description: Whether to wait for the job. Either way the host restores when it exits.
+        description: Whether to wait for the job, also while it is queued. Either way the host restores when it exits.
         type: bool
         default: true
       train_max_time:
-        description: Stop the job after this long.
+        description: Stop the job after it has run for this long, in all its turns together.
         type: raw
       train_grace:
         description: The time between SIGTERM and SIGKILL when the job is stopped.
@@ -83,6 +83,32 @@ argument_specs:
         description: How long the controller or the host may be out of reach.
         type: raw
         default: 60s
+      train_queue:
+        description:
+          - If the devices, their memory or the name are taken, wait on the host, in order. You need not stay.
+          - Runs that follow each other share one pause. With O(train_wait=false), this returns once the run waits.
+        type: bool
+        default: false
+      train_at:
+        description:
+          - Start at a time in the host's zone, such as V("01:00") or V(2027-01-04 01:00), or after V(+2h). In YAML,
+            quote it.
+          - It implies O(train_queue).
+        type: raw
+      train_window:
+        description:
+          - Run only within these hours of each day, such as V("22:00-07:00"), in the host's zone.
+          - It implies O(train_queue) and O(train_resumable).
+        type: raw
+      train_resumable:
+        description: Start the job again after a yield, the window's end or a reboot. It must save on SIGTERM, and go on
+          from there.
+        type: bool
+        default: false
+      train_notify:
+        description: A URL that the host posts to, or a command that it runs, when the run ends, cannot start, or leaves
+          something down. It is kept secret.
+        type: raw
       train_engine:
         description: V(podman), V(docker) or V(auto).
         type: str
@@ -123,7 +149,7 @@ argument_specs:
         description: Choose this many devices that have room, preferring those that nobody uses.
         type: raw
       train_wait_timeout:
-        description: How long to wait for devices that are taken.
+        description: How long to wait for devices that are taken. For a queued run, V(0) is no limit.
         type: raw
         default: 0
       train_pause:

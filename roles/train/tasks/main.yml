@@ -7,6 +7,10 @@
   when: train_result is defined
 
 # Whatever can fail or take long comes before anything is paused.
+- name: Check that the host can start it
+  ansible.builtin.include_tasks: "{{ _train_tasks }}/check_queue.yml"
+  when: _train_is_queued | bool
+
 - name: Upload the code
   gpulease.core.gpu_upload:
     lease: "{{ train_name }}"
@@ -41,7 +45,12 @@
 
 - name: Run the job, and bring its results back
   block:
+    - name: Leave the run with the host
+      ansible.builtin.include_tasks: "{{ _train_tasks }}/queue.yml"
+      when: _train_is_queued | bool
+
     - name: Borrow the devices for the job
+      when: not _train_is_queued
       ansible.builtin.import_role:
         name: gpulease.core.borrow
         tasks_from: borrow.yml
@@ -55,7 +64,7 @@
         borrow_job: "{{ train_result.job }}"
         borrow_keep_work: true
         borrow_devices: "{{ train_devices }}"
-        borrow_need: "{{ (train_hold_size if _train_lends else '') or train_need }}"
+        borrow_need: "{{ _train_need }}"
         borrow_pick: "{{ train_pick }}"
         borrow_wait_timeout: "{{ train_wait_timeout }}"
         borrow_pause: "{{ train_pause }}"
@@ -100,4 +109,4 @@
     reason: "{{ train_result.reason | default('job_failed') }}"
     msg: "{{ train_result.msg }}"
     details: "{{ train_result | dict2items | selectattr('key', 'in', _train_failure_details) | items2dict }}"
-  when: _train_outcome not in ['succeeded', 'running']
+  when: _train_outcome not in ['succeeded', 'running', 'waiting']

@@ -7,7 +7,7 @@
     follow: "{{ train_wait | bool }}"
     disconnect_timeout: "{{ train_disconnect_timeout }}"
     lease: "{{ train_name }}"
-    token: "{{ borrow_token }}"
+    token: "{{ omit if _train_is_queued else borrow_token }}"
     state_dir: "{{ train_state_dir }}"
   register: train_result
   ignore_unreachable: true

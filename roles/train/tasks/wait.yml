@@ -9,4 +9,4 @@
 
 - name: Take more turns
   ansible.builtin.include_tasks: "{{ _train_tasks }}/wait.yml"
-  when: _train_outcome == 'running' and train_wait | bool
+  when: _train_goes_on | bool and train_wait | bool

@@ -30,12 +30,18 @@ _train_is_late: >-
   {{ _train_uses_work and not ansible_check_mode and not borrow_job_id
      and (not train_result.work_ready or (_train_uploads and _borrow_lease.upload | default('') != _train_upload_id)) }}
 
+_train_is_queued: >-
+  {{ train_queue | bool or train_resumable | bool
+     or [train_at, train_window, train_notify] | reject('in', ['', none, []]) | list != [] }}
+
 _train_holds_after: "{{ train_hold_after not in ['', none] }}"
 _train_lends: "{{ train_hold_lend not in ['', none] }}"
 _train_holds: "{{ _train_holds_after or _train_lends }}"
+_train_need: "{{ (train_hold_size if _train_lends else '') or train_need }}"
 _train_hold_size: "{{ train_hold_size or (train_need if _train_holds_after else '') }}"
 
 # A task that broke off before it could tell how the job stands has failed.
 _train_outcome: "{{ train_result.outcome | default('failed') }}"
-_train_has_ended: "{{ train_result.outcome is defined and not train_result.running }}"
+_train_goes_on: "{{ _train_outcome in ['running', 'waiting'] }}"
+_train_has_ended: "{{ train_result.outcome is defined and not (train_result.running or _train_outcome == 'waiting') }}"
 _train_failure_details: [exit_code, log_path, log_tail]

@@ -72,10 +72,12 @@ def run(call: Call) -> None:
 def _run(call: Call, store: Store, name: str | None, job_id: str | None) -> tuple[str, jobs.About]:
     """The run with this id, whatever its name; or else the one that is running, or the latest, if there is any."""
     known = [run for run in runs.of(store) if job_id or (not run.is_setup and name in (None, run.name))]
+    if not job_id:  # one that has not started has no results
+        known = [run for run in known if not run.is_waiting or run.state["duration_seconds"]] or known
     if known or job_id:
         chosen = runs.choose(known, name, job_id)
         about = jobs.about(chosen.folder, chosen.job_id)
-        later = [run for run in known if run.began > chosen.began and run.name == chosen.name and not run.is_setup]
+        later = [run for run in known if 0 < chosen.began < run.began and run.name == chosen.name and not run.is_setup]
         if any(jobs.about(run.folder, run.job_id).get("folder") == about.get("folder") for run in later):
             since = f"Later runs have used the same folder, most recently {later[0].job_id}"
             call.warnings.append(f"{since}. These are its files as they are now, and may not be {chosen.job_id}'s.")

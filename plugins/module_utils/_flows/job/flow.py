@@ -40,14 +40,14 @@ def run(call: Call, make_runtime: Callable[[Call, Job], Runtime]) -> None:
     if state == "set_up":
         setup.run(call, job, runtime, wait)
         return
-    devices = _prepare(call, runtime)
+    devices = prepare(call, runtime)
     call.result.update(job=terms.key(job, runtime), engine=runtime.engine)
     if job.place:
         call.result.update(work_path=job.place.path, work_ready=job.place.is_ready)
     if state == "prepared":
         call.summary.append(f"Ready to run {runtime.describe()}.")
         return
-    job_id = _start(call, job, runtime, devices)
+    job_id = start(call, job, runtime, devices)
     if job_id and not call.check_mode:
         if state == "started":
             watch.await_ready(call, job_id, runtime, ready)
@@ -55,7 +55,7 @@ def run(call: Call, make_runtime: Callable[[Call, Job], Runtime]) -> None:
             watch.follow(call, job_id, wait)
 
 
-def _prepare(call: Call, runtime: Runtime) -> list[Device]:
+def prepare(call: Call, runtime: Runtime) -> list[Device]:
     """Outside the lock, since an image pull can take an hour."""
     account = leasing.peek(call)
     lease = account.lease
@@ -74,7 +74,7 @@ def _prepare(call: Call, runtime: Runtime) -> list[Device]:
     return devices
 
 
-def _start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str | None:
+def start(call: Call, job: Job, runtime: Runtime, devices: list[Device]) -> str | None:
     """The id of the job with this spec: the one that runs, one whose result nobody has seen, or a new one."""
     device_ids = [device.id for device in devices]
 
@@ -155,4 +155,4 @@ def _remove(call: Call) -> None:
             return
         release.end_work(lease, [step])
         jobs.collect(lease.folder, step["id"])
-        watch.report(call, lease.folder, step["id"])
+        watch.report(call, jobs.state(lease.folder, step["id"]))

@@ -22,10 +22,8 @@ _LIMITS = ("RLIMIT_NOFILE", "RLIMIT_MEMLOCK", "RLIMIT_STACK", "RLIMIT_CORE")
 def launch(lease: Lease, job: Job, runtime: Runtime, devices: list[Device], keeps: Lease | None = None) -> str:
     """Under the account's lock. Returns the job's id. While it runs, the lease `keeps` does not count as idle."""
     code_folder = code.install(Store.around(lease.folder).folder)
-    job_id, device_ids = os.urandom(6).hex(), [device.id for device in devices]
+    job_id, device_ids = job.run_id or os.urandom(6).hex(), [device.id for device in devices]
     started = runtime.launch(job_id, devices)
-    umask = os.umask(0o077)
-    os.umask(umask)
     step: JobStep = {
         "kind": "job",
         "id": job_id,
@@ -48,17 +46,33 @@ def launch(lease: Lease, job: Job, runtime: Runtime, devices: list[Device], keep
         "grace": job.grace,
         "max_time": job.max_time,
         "disconnect_timeout": job.disconnect_timeout,
-        "umask": umask,
-        "limits": {name: resource.getrlimit(getattr(resource, name)) for name in _LIMITS},
+        "umask": umask(),
+        "limits": limits(),
         "keeps": keeps.folder if keeps else None,
         "lending": started.lending,
+        "is_queued": job.run_id is not None,
+        "resuming": job.resuming,
     }
-    about: jobs.About = {
-        "command": spec["command"],
-        "folder": started.results,
+    job_step.start(lease, step, spec, about(job, runtime, started.results), code_folder)
+    return job_id
+
+
+def about(job: Job, runtime: Runtime, results: str | None) -> jobs.About:
+    told: jobs.About = {
+        "command": runtime.describe(),
+        "folder": results,
         "fetch": job.fetch,
         "upload": job.place.upload if job.place else None,
         "is_setup": job.is_setup,
     }
-    job_step.start(lease, step, spec, about, code_folder)
-    return job_id
+    return {**told, "setup": terms.setup_key(job, runtime)} if job.is_setup else told
+
+
+def umask() -> int:
+    value = os.umask(0o077)
+    os.umask(value)
+    return value
+
+
+def limits() -> dict[str, tuple[int, int]]:
+    return {name: resource.getrlimit(getattr(resource, name)) for name in _LIMITS}

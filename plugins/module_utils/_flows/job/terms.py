@@ -5,13 +5,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import re
 import shlex
 from typing import Any, NamedTuple, Protocol
 
 from ..._probe.model import Device
 from ..._record import work_folder
-from ..._record.jobs import Lending
+from ..._record.jobs import Lending, Resuming
 from ..._record.marker import MARKER
 from ..._system.errors import bad_argument
 from ..._system.masking import masked
@@ -55,6 +56,8 @@ OPTIONS: Options = {
     "log_cursor": {"type": "str"},
 }
 _SHELL = ["sh", "-ec"]
+# Without it, torchrun kills its workers 30 s after SIGTERM.
+_TORCHRUN_GRACE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 
 
 class Job(NamedTuple):
@@ -69,6 +72,8 @@ class Job(NamedTuple):
     place: Place | None
     fetch: list[str]
     is_setup: bool
+    run_id: str | None = None  # given, for a run that the host starts
+    resuming: Resuming | None = None
 
     @property
     def shown_command(self) -> str:
@@ -78,7 +83,11 @@ class Job(NamedTuple):
 
     def variables(self, job_id: str, work_path: str | None) -> dict[str, str]:
         """Ours, which every job gets."""
-        ours = {MARKER: job_id} if self.is_setup else {MARKER: job_id, "GPULEASE_RUN": job_id, "GPULEASE_RESTARTS": "0"}
+        ours = {MARKER: job_id}
+        if not self.is_setup:
+            ours.update(GPULEASE_RUN=job_id, GPULEASE_RESTARTS=str(self.resuming["restarts"] if self.resuming else 0))
+            if _TORCHRUN_GRACE not in (*self.env, *self.secret_env):
+                ours[_TORCHRUN_GRACE] = str(math.ceil(self.grace))
         return {**ours, "GPULEASE_WORK": work_path} if work_path else ours
 
 
@@ -158,6 +167,11 @@ def key(job: Job, runtime: Runtime) -> str:
     """The same for every run of the same job. It appears in results, so no secret's value goes into it."""
     folder = [job.place.upload] if job.place else []  # without one, it is the key that release 0.1.0 gave
     return _hash([job.command, job.chdir, job.env, sorted(job.secret_env), runtime.identity, *folder])
+
+
+def setup_key(job: Job, runtime: Runtime) -> str:
+    """Without the variables, in which the runs of a sweep differ."""
+    return key(job._replace(env={}, secret_env={}), runtime)
 
 
 def digest(job_id: str, job: Job, runtime: Runtime, device_ids: list[str]) -> str:

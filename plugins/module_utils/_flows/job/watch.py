@@ -3,14 +3,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from ..._lease import release
-from ..._record import code, daemons, joblog, jobs, views
+from ..._record import code, daemons, joblog, jobs, views, waiting
 from ..._record.lease import load
 from ..._record.record_types import JobState
 from ..._record.store import Store
@@ -57,28 +56,29 @@ def parse_ready(call: Call) -> Ready:
 
 def follow(call: Call, job_id: str, wait: float | None) -> None:
     """Until the job ends or `wait` has passed; for a caller with a `log_cursor`, also until there are new lines."""
-    folder = _folder(call, job_id)
-    log, cursor = jobs.path(folder, job_id, "log"), call.params["log_cursor"]
+    trail, cursor = _trail(call, job_id), call.params["log_cursor"]
     began, beaten = clock.now(), 0.0
 
     def worth_returning() -> bool:
         nonlocal beaten
         if clock.now() - beaten >= _BEAT_EVERY:
             beaten = clock.now()
-            jobs.beat(folder, job_id)
-        if not jobs.state(folder, job_id)["running"]:
+            jobs.beat(trail.folder, job_id)
+        if not waiting.goes_on(trail.look()):
             return True
-        return cursor is not None and clock.now() - began >= _GATHER_LINES_FOR and bool(joblog.read(log, cursor)[0])
+        is_time = cursor is not None and clock.now() - began >= _GATHER_LINES_FOR
+        return is_time and bool(joblog.read(trail.log, cursor)[0])
 
     if not call.check_mode and call.params["state"] in ("finished", "set_up"):
         clock.wait_for(worth_returning, float("inf") if wait is None else wait)
-    state = report(call, folder, job_id)
+    state = report(call, trail.look())
+    goes_on = waiting.goes_on(state)
     if cursor is not None:
-        call.result["log_lines"], call.result["log_cursor"] = joblog.read(log, cursor, to_the_end=not state["running"])
-        if state["running"] and not call.check_mode:
-            _offer_follower(call, folder, job_id)
-    if not state["running"]:
-        _conclude(call, folder, state, failed=state["exit_code"] != 0 or bool(state["stopped_by"]))
+        call.result["log_lines"], call.result["log_cursor"] = joblog.read(trail.log, cursor, to_the_end=not goes_on)
+        if goes_on and not call.check_mode:
+            _offer_follower(call, trail.folder, job_id)
+    if not goes_on:
+        _conclude(call, trail.folder, state, failed=state["exit_code"] != 0 or bool(state["stopped_by"]))
 
 
 def _offer_follower(call: Call, folder: str, job_id: str) -> None:
@@ -90,7 +90,7 @@ def _offer_follower(call: Call, folder: str, job_id: str) -> None:
 
 def await_ready(call: Call, job_id: str, runtime: Runtime, ready: Ready) -> None:
     """For `started`. Without a check, a job that has already succeeded is fine too."""
-    folder = _folder(call, job_id)
+    folder = _trail(call, job_id).folder
     checked = bool(ready.url or ready.command)
 
     def answers() -> bool:
@@ -103,7 +103,7 @@ def await_ready(call: Call, job_id: str, runtime: Runtime, ready: Ready) -> None
         return not jobs.state(folder, job_id)["running"] or (runtime.is_up(job_id) and answers())
 
     in_time = clock.wait_for(settled, ready.timeout, slowest=0.5)
-    state = report(call, folder, job_id)
+    state = report(call, jobs.state(folder, job_id))
     if not state["running"] and (checked or state["exit_code"] != 0):
         if state["exit_code"] == 0 and not state["stopped_by"]:
             call.summary[-1] = f"Job {state['name']} exited before it was ready. {_MUST_STAY} Log: {state['log_path']}"
@@ -113,8 +113,7 @@ def await_ready(call: Call, job_id: str, runtime: Runtime, ready: Ready) -> None
         raise Failure("not_ready", _with_log(f"{problem} It is left running; state: absent ends it.", call))
 
 
-def report(call: Call, folder: str, job_id: str) -> JobState:
-    state = jobs.state(folder, job_id)
+def report(call: Call, state: JobState) -> JobState:
     call.result.update(state, log_tail=joblog.tail(state["log_path"]))
     call.summary.append(views.job_line(state))
     return state
@@ -129,7 +128,7 @@ def _conclude(call: Call, folder: str, state: JobState, failed: bool) -> None:
     if failed and jobs.about(folder, state["job_id"]).get("is_setup"):
         raise Failure("setup_failed", _with_log(f"The setup failed, so no job was started. {call.summary.pop()}", call))
     if failed:
-        raise Failure("job_failed", _with_log(call.summary.pop(), call))
+        raise Failure(state.get("reason", "job_failed"), _with_log(call.summary.pop(), call))
 
 
 def _clean_up(call: Call) -> None:
@@ -143,13 +142,12 @@ def _with_log(message: str, call: Call) -> str:
     return "\n".join([message, *(f"| {line}" for line in call.result["log_tail"])])
 
 
-def _folder(call: Call, job_id: str) -> str:
+def _trail(call: Call, job_id: str) -> waiting.Trail:
     if not re.fullmatch(r"[0-9a-f]{1,32}", job_id):
         raise bad_argument("job_id", f"{job_id!r} is not an id that this module returned.")
-    for folder in Store.locate(call.params["state_dir"]).folders():
-        if os.path.exists(jobs.path(folder, job_id, "status")):
-            return folder
-    raise Failure("lease_lost", f"No lease or receipt of this account has the job {job_id}.")
+    trail = waiting.Trail(Store.locate(call.params["state_dir"]), job_id)
+    trail.look()
+    return trail
 
 
 def _answers(url: str) -> bool:

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ..._record import lock, work_folder
+from ..._record import lock, tickets, work_folder
 from ..._record.documents import unwritable
 from ..._record.store import Store, name_and_id
 from ..._steps import work_owner
@@ -84,7 +84,8 @@ class _Work:
                 for delivered in call.params["packs"] or []:
                     stock.take(delivered)
                 with suppress(Damaged, OSError):  # on a full disk it cannot copy, but has dropped what it could
-                    stock.prune(wanted, work_folder.applied(self.store, self.name))
+                    queued = (ticket.data["upload"] for ticket in self._tickets())
+                    stock.prune(wanted, {work_folder.applied(self.store, self.name), *queued})
             if self._lacks(stock, wanted) and not call.check_mode:
                 return
             try:
@@ -219,6 +220,8 @@ class _Work:
             return
         if why_not := self._in_use():
             raise self._busy(why_not)
+        if queued := self._tickets():
+            raise self._busy(f"the run {queued[0].id} is waiting to start there")
         if not call.check_mode:
             with self._turn():
                 work_owner.reclaim(store, self.name)
@@ -237,6 +240,9 @@ class _Work:
                 remove_tree(self.books)
         call.changed = True
         call.summary.append(f"{'Would remove' if call.check_mode else 'Removed'} the work folder {self.path}.")
+
+    def _tickets(self) -> list[tickets.Ticket]:
+        return [ticket for ticket in tickets.of(self.store) if ticket.name == self.name and ticket.is_waiting]
 
     def _in_use(self) -> str | None:
         return work_folder.in_use(self.store, self.name, self.ref.token)

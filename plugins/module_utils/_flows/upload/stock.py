@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import accumulate, chain, repeat
 
@@ -18,7 +18,7 @@ from ..._system.quantities import GIB
 from . import manifest
 from .manifest import Manifest
 
-# A run may be waiting with any earlier upload, and the host cannot know. So they are kept within these bounds.
+# A playbook may be waiting with any earlier upload, and the host cannot know. So they are kept within these bounds.
 KEPT_SECONDS = 7 * 86400
 KEPT_UPLOADS = 50
 KEPT_BYTES = 4 * GIB  # of content that the latest lacks
@@ -125,8 +125,8 @@ class Stock:
             with suppress(FileNotFoundError), open(path, "rb") as file:
                 os.fsync(file.fileno())
 
-    def prune(self, latest: Manifest, applied: str | None) -> None:
-        """It reads every manifest, so it waits until a bound is well passed."""
+    def prune(self, latest: Manifest, pinned: Collection[str | None]) -> None:
+        """It reads every manifest, so it waits until a bound is well passed. The `pinned` uploads always stay."""
         now, names = time.time(), _names(self._manifests)
         ages = sorted((now - os.path.getmtime(os.path.join(self._manifests, name)), name) for name in names)
         spare = sum(self._sizes.values()) - 2 * KEPT_BYTES
@@ -136,10 +136,10 @@ class Stock:
         live, extra = set(manifest.digests(latest.values())), 0
         for number, (age, name) in enumerate(ages):
             within = number < KEPT_UPLOADS and age <= KEPT_SECONDS
-            older = self.load(name) if within or name == applied else None
+            older = self.load(name) if within or name in pinned else None
             more = (set(manifest.digests((older or {}).values())) - live) & self.places.keys()
             size = sum(self.places[piece][2] for piece in more)
-            if older is not None and (extra + size <= KEPT_BYTES or name == applied):
+            if older is not None and (extra + size <= KEPT_BYTES or name in pinned):
                 live |= more
                 extra += size
             else:

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The starter: one small process for each account, for as long as it has runs that the host is to start.
+
+It only sleeps. Each look at the queue is a short-lived program, which tells it when the next is due.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import sys
+import time
+from contextlib import ExitStack, suppress
+
+from .._record import daemons
+from .._system import clock, commands, files
+
+# A sleep does not count a suspension, nor a change of the date, so it is taken in pieces.
+_LONGEST_NAP = 5.0
+_LOOK_TIMEOUT = 3600.0
+_SLOWEST_RETRY = 120.0
+
+
+def main(folder: str) -> None:
+    if not os.path.isdir(folder):  # a boot trigger outlived its queue, and the look removes it
+        _look(folder, "start")
+    if not daemons.become(folder, "starter"):
+        return
+    bell, cause, retry = daemons.Doorbell(folder, "starter"), "start", 0.5
+    while True:
+        plan = _look(folder, cause)
+        ours = daemons.identity(folder, "starter")
+        if not os.path.exists(os.path.join(folder, "starter.lock")) or (ours and ours.pid != os.getpid()):
+            return  # the look has found the queue empty
+        retry = 0.5 if plan else min(retry * 2, _SLOWEST_RETRY)
+        cause = _sleep(bell, *(plan or (retry, [])))
+
+
+def _look(folder: str, cause: str) -> tuple[float, list[int]] | None:
+    """With the code of the latest submission. Returns for how long to sleep, and whose exit ends that."""
+    stored = files.read_slot(os.path.join(folder, "starter.json"))
+    python = daemons.python(stored["code"]["path"] if stored else os.path.dirname(sys.argv[0]))
+    output = commands.run([*python, "dispatch", folder, cause], timeout=_LOOK_TIMEOUT)
+    with suppress(OSError):
+        sys.stderr.write(output.err)
+    with suppress(ValueError):
+        plan = json.loads(output.out)
+        return plan["seconds"], plan["pids"]
+    return None
+
+
+def _sleep(bell: daemons.Doorbell, seconds: float, pids: list[int]) -> str:
+    """Returns what ended it."""
+    by_boot_clock, by_date = clock.now() + seconds, time.time() + seconds
+    with ExitStack() as opened:
+        exits = []
+        for pid in pids:
+            try:
+                exits.append(os.pidfd_open(pid))
+                opened.callback(os.close, exits[-1])
+            except ProcessLookupError:
+                return "exit"
+            except (OSError, AttributeError):  # before Linux 5.3, or in a Python built for that
+                by_boot_clock = min(by_boot_clock, clock.now() + _SLOWEST_RETRY)
+        while (left := min(by_boot_clock - clock.now(), by_date - time.time())) > 0:
+            ready = select.select([*bell.pipes, *exits], [], [], min(left, _LONGEST_NAP))[0]
+            if ready:
+                bell.wait(0)
+                return "bell" if set(ready) <= set(bell.pipes) else "exit"
+    return "time"
