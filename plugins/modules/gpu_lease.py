@@ -212,7 +212,7 @@ receipt:
           type: int
           sample: 0
         stopped_by:
-          description: V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.
+          description: Null if it ended by itself. See RV(gpulease.core.gpu_process#module:stopped_by).
           type: str
           sample: max_time
         duration_seconds: {description: "How long it ran, or has run so far.", type: float, sample: 5412.3}

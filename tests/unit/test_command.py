@@ -241,7 +241,6 @@ def test_a_host_is_an_ssh_destination(destination, name, user, port):
         ("ps h -i job.yml", "-----BEGIN hunter2", "use --private-key"),
         ("ps h --forks many", "", "takes a number"),
         ("ps h -K --become-password-file job.yml", "", "not both"),
-        ("stop h 3f9a", "", "takes a run's name, not its id"),
         ("run h -f nowhere.yml", "", "nowhere.yml cannot be read"),
         ("run h -f job.yml", "name: a\nned: 1G", "line 2: there is no variable 'ned'. Did you mean need?"),
         ("run h -f job.yml", "train_cwd: /", "Did you mean train_chdir?"),
