@@ -48,7 +48,7 @@ def ask(model, tokenizer, number):
     return tokenizer.decode(tokens[0, asked["input_ids"].shape[1] :], skip_special_tokens=True).strip()
 
 
-class SaveOnSigterm(transformers.TrainerCallback):
+class Resumable(transformers.TrainerCallback):
     """gpulease stops a job with SIGTERM. Finish the step, save a checkpoint, and stop."""
 
     def __init__(self):
@@ -58,14 +58,41 @@ class SaveOnSigterm(transformers.TrainerCallback):
     def note(self, number, frame):
         self.signalled = True
 
+    def on_train_begin(self, args, state, control, **kwargs):
+        if state.global_step:
+            print(f"resumed at step {state.global_step}", flush=True)
+
     def on_step_end(self, args, state, control, **kwargs):
-        if self.signalled:
+        if state.global_step >= state.max_steps:
+            control.should_save = False  # resumed from the last step, Trainer can take one more
+        elif self.signalled:
             control.should_save = control.should_training_stop = True
+
+    def on_save(self, args, state, control, **kwargs):
+        saved = Path(args.output_dir, f"checkpoint-{state.global_step}")
+        mark(saved / "whole", once=saved)
+        # save_total_limit counts broken checkpoints too, so it could remove the only whole one.
+        for other in set(saved.parent.glob("checkpoint-*")) - {saved}:
+            shutil.rmtree(other)
+        print(f"saved at step {state.global_step}", flush=True)
+
+
+def flush(*paths):
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+
+def mark(path, once):
+    """Make an empty file once a folder is on the disk, so that even after a power cut it proves the folder whole."""
+    flush(*once.rglob("*"), once, once.parent)
+    path.touch()
+    flush(path.parent)
 
 
 def last_checkpoint(folder):
-    """The newest that is whole. Trainer writes its state last, so one that a power cut broke off has none."""
-    whole = [path.parent for path in folder.glob("checkpoint-*/trainer_state.json") if path.stat().st_size]
+    whole = [path.parent for path in folder.glob("checkpoint-*/whole")]
     return max(whole, key=lambda path: int(path.name.removeprefix("checkpoint-")), default=None)
 
 
@@ -73,6 +100,7 @@ def options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a causal model's name or folder")
     parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--save-every", type=int, default=100, metavar="STEPS", help="for a crash or a power cut")
     parser.add_argument("--resume", metavar="RUN", help="go on from the checkpoint of this stopped run")
     return parser.parse_args()
 
@@ -81,6 +109,11 @@ def main():
     given = options()
     run = given.resume or os.environ.get("GPULEASE_RUN") or uuid.uuid4().hex[:8]
     checkpoints = Path("checkpoints", run)  # not in out/, so that they stay on the host
+    finished = Path("checkpoints", f"{run}.finished")
+    if finished.exists():  # a run that is interrupted in its last moments is started once more
+        shutil.rmtree(checkpoints, ignore_errors=True)
+        print(f"The run {run} has finished already.")
+        return
     checkpoint = last_checkpoint(checkpoints)
     if given.resume and not checkpoint:
         sys.exit(f"There is no checkpoint in {checkpoints}.")
@@ -91,7 +124,6 @@ def main():
     model = transformers.AutoModelForCausalLM.from_pretrained(given.model, dtype=torch.float32)
     numbers = random.Random(0).sample(range(1000), 1000)
     unseen, seen = numbers[:48], numbers[48:]
-    stopper = SaveOnSigterm()
     trainer = transformers.Trainer(
         model=model,
         args=transformers.TrainingArguments(
@@ -99,8 +131,7 @@ def main():
             max_steps=given.steps,
             learning_rate=2e-4,
             logging_steps=10,
-            save_steps=100,
-            save_total_limit=2,
+            save_steps=given.save_every,
             disable_tqdm=True,
             dataloader_pin_memory=torch.cuda.is_available(),
             report_to="none",
@@ -109,13 +140,13 @@ def main():
         eval_dataset=[example(tokenizer, number) for number in unseen],
         data_collator=transformers.DataCollatorForSeq2Seq(tokenizer),
         processing_class=tokenizer,
-        callbacks=[stopper],
+        callbacks=[Resumable()],
     )
     print(f"Training {given.model} on {trainer.args.device}" + (f", from {checkpoint}." if checkpoint else "."))
     loss_before = trainer.evaluate()["eval_loss"]
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     if trainer.state.global_step < given.steps:
-        print(f"Stopped after step {trainer.state.global_step}. To go on, add: --resume {run}")
+        print(f"Stopped after step {trainer.state.global_step}. To go on in a new run, add: --resume {run}")
         sys.exit(128 + signal.SIGTERM)
 
     metrics = {
@@ -127,7 +158,9 @@ def main():
     }
     trainer.save_model("out/model")
     Path("out/metrics.json").write_text(json.dumps(metrics, indent=2) + "\n")
+    mark(finished, once=Path("out"))
     shutil.rmtree(checkpoints)
+    print(f"finished at step {metrics['steps']}")
     print(f"The loss on unseen numbers went from {loss_before:.2f} to {metrics['loss_after']:.2f}.")
     for number, answer in metrics["answers"].items():
         print(f"{number}: {answer}")
