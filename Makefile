@@ -10,7 +10,7 @@ LAB = $(TOOLS) PYTHONPATH="$(CURDIR)/tests:$(CURDIR)/collections" python
 # Many images set these. With them, Python reads a piped module a byte at a time, and compiles at every start.
 unexport PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE
 
-.PHONY: help train hardware wheels replay check lint sanity test versions scenario demo finetune crashes soak bench lab dist venv environments linters ruff mypy ansible-lint
+.PHONY: help train hardware wheels replay check lint sanity test versions scenario demo finetune trainers crashes soak bench lab dist venv environments linters ruff mypy ansible-lint
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -54,6 +54,9 @@ demo: venv ## Play a whole borrow on a lab host; needs root
 
 finetune: venv ## Run examples/finetune on a lab host, with real torch on the CPU; needs root
 	@$(LAB) -m lab.finetune $(ARGS)
+
+trainers: venv ## Interrupt and resume the example trainers, on real torch, Transformers and Lightning
+	@$(LAB) -m lab.trainers $(ARGS)
 
 crashes: venv ## Crash a borrow at every write and every act; needs root
 	@$(LAB) -m lab.faults.crashes $(ARGS)

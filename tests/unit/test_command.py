@@ -95,6 +95,8 @@ def test_the_commands_in_the_docs_parse():
         ),
         ("logs h 0012 --python /opt/py", {"logs_run": "0012", "ansible_python_interpreter": "/opt/py"}),
         ("attach h 1e10 --no-fetch", {"attach_run": "1e10", "attach_fetch": False}),
+        ("stop h 3f9a", {"restore_run": "3f9a"}),
+        ("yield h sweep --for 2h", {"yield_name": "sweep", "yield_for": "2h"}),
         ("logs h sweep", {"logs_name": "sweep"}),
         ("stop h --name 3f9a", {"restore_name": "3f9a"}),
         ("stop h sweep", {"restore_name": "sweep"}),

@@ -34,6 +34,7 @@ class Job:
 @pytest.fixture
 def job(tmp_path, capsys, monkeypatch):
     job = Job(str(tmp_path), capsys)
+    (tmp_path / "job-1.status").touch()
     monkeypatch.setattr(follower, "time", job)
     monkeypatch.setattr(follower, "clock", SimpleNamespace(now=lambda: job.now))
     monkeypatch.setattr(jobs, "state", lambda *_: {"running": job.now < job.end})

@@ -29,7 +29,7 @@ SlowDisk(sys.argv[1], "1", json.loads(sys.argv[2]), -1).run()
 def start(folder, script, stall=0):
     spec = {"name": "job", "argv": ["sh", "-c", script], "env": dict(os.environ), "chdir": str(folder), "umask": 0o77}
     spec.update(secrets=[], limits={}, engine=None, grace=1, max_time=None, disconnect_timeout=None)
-    spec.update(command="sh", lending=None)
+    spec.update(command="sh", lending=None, is_queued=False, resuming=None)
     env = {**os.environ, "PYTHONPATH": str(REPO / "collections")}
     return subprocess.Popen([sys.executable, "-c", RUN, folder, json.dumps(spec), str(stall)], env=env)
 
