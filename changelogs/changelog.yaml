@@ -16,6 +16,9 @@ releases:
           modules behind them are ``gpu_upload`` and ``gpu_fetch``.
         - The playbooks ``attach``, ``logs``, ``fetch`` and ``pause``, and the modules ``gpu_run_info`` and
           ``gpu_pause``.
+        - train - ``train_queue``, ``train_at``, ``train_window``, ``train_resumable`` and ``train_notify`` leave a run
+          with the host. The playbook ``yield`` interrupts it for a time. The modules are ``gpu_queue`` and
+          ``gpu_yield``.
         - The stdout callback ``gpulease.core.brief``, and ``gpulease_result_file`` for every playbook.
       minor_changes:
         - Summaries and failures are printed as lines, once, with any Ansible settings, and are live into a pipe.
@@ -24,6 +27,8 @@ releases:
         - train - a run says whether it starts a job or follows one, and how the last unseen run ended.
         - A variable such as ``train_gpus`` gets a warning with the likely name.
         - Paths on the host can begin with ``~/``, and ``~/.local/bin`` is at the end of a job's ``PATH``.
+        - restore - ``restore_run`` stops or cancels one run by its id.
+        - torchrun is told a job's ``grace``, and a ``DataLoader``'s workers are signalled after their trainer.
         - Jobs get ``GPULEASE_RUN``. A receipt's jobs have ``command`` and ``started_at``.
         - A hold beside an LLM server says how to pause it, a failed clear shows tables, and equal cards share their
           axes in the report.

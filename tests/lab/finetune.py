@@ -13,8 +13,9 @@ from pathlib import Path
 
 import tomllib
 
-from . import RAY, REPO, Lab, build, unavailable
+from . import RAY, REPO, Lab, build, night, unavailable, wait_until
 from .common import call
+from .llm import await_health, llama
 
 EXAMPLE = REPO / "examples/finetune"
 MODEL = "distilbert/distilgpt2"
@@ -23,6 +24,9 @@ PYTHON = RAY / "bin/python"
 SUPPLIES = "/srv/supplies"
 # No GPU, no route out, and cores that others use too, where torch's threads would wait for each other.
 HERE = ["--devices", "cpu", "--need", "1GiB", "--env", "HF_HUB_OFFLINE=1", "--env", "OMP_NUM_THREADS=1"]
+PORT = 8080
+# Long enough to submit the run, load torch and take some steps. Give it more steps than fit in that.
+FIRST_TURN = 60
 DOWNLOAD = """
 import sys, huggingface_hub
 wanted = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json", "vocab.json", "merges.txt"]
@@ -79,16 +83,41 @@ def faults(project, steps):
     return [fault for fault, holds in checks.items() if not holds]
 
 
+def interrupted(lab, host, project, job):
+    """The same job again, through a window's end, a yield and a power cut, beside a real llama-server."""
+    out = project / "gpulease-results/gpu1/train/out"
+    plain = json.loads((out / "metrics.json").read_text())
+    shutil.rmtree(out)
+    host.unit("llm", llama(PORT, "0=60G"), "alice")
+    await_health(host, PORT)
+    host.run("sync")
+    on_the_card = ["--devices", "0", "--need", "60GiB", *HERE[4:], "--grace", "30s", "--detach", "--fetch", "out"]
+    window = night.window(closes_in=30 + FIRST_TURN)
+    words = ["run", "alice@gpu1", *on_the_card, "--window", window, "--setup", "uv sync"]
+    if gpulease(lab, project, *words, "--", "simgpu", "hold", "@0=60G", "--", *job).returncode:
+        return ["The run was refused."]
+    run = wait_until(lambda: host.out(f"ls {night.STATE}/*/queue | grep -v starter"))
+    night.interrupt_three_times(host, run, PORT, patience=1800)
+    if gpulease(lab, project, "attach", "alice@gpu1", run).returncode:
+        return ["attach failed."]
+    resumed = json.loads((out / "metrics.json").read_text())
+    print(f"\nUninterrupted: {plain}\nInterrupted:   {resumed}")
+    same = all(resumed[key] == plain[key] for key in ("steps", "loss_after")) and resumed["resumed_from"]
+    return [] if same else ["The interrupted run did not end as the uninterrupted one."]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--torch", default="torch==2.13.0", help="for pip; a CPU wheel's path saves several GB")
+    parser.add_argument("--interrupt", action="store_true", help="then run it again, with three interruptions")
     given = parser.parse_args()
     if unavailable():
         sys.exit(unavailable())
     folder = supplies(given.torch)
     with Lab() as lab:
-        equip(lab, lab.add(name="gpu1", shared=[SUPPLIES]), folder)
+        host = lab.add(name="gpu1", shared=[SUPPLIES])
+        equip(lab, host, folder)
         project = Path(
             shutil.copytree(EXAMPLE, lab.folder / "finetune", ignore=shutil.ignore_patterns(".venv", "gpulease-*"))
         )
@@ -96,6 +125,8 @@ def main():
         job = ["uv", "run", "train.py", "--steps", str(given.steps)]
         done = gpulease(lab, project, "run", "alice@gpu1", *HERE, "--setup", "uv sync", "--fetch", "out", "--", *job)
         found = [f"The command exited with {done.returncode}."] if done.returncode else faults(project, given.steps)
+        if given.interrupt and not found:
+            found = interrupted(lab, host, project, job)
     print("\n" + ("\n".join(found) or "The loss fell, and the model and its figures came back."))
     sys.exit(bool(found))
 

@@ -67,9 +67,10 @@ def of(store: Store) -> list[Run]:
 def _waiting(store: Store) -> dict[str, Run]:
     found = {}
     for ticket in tickets.of(store):
-        folder, state = waiting.standing(ticket)
-        if state.get("waiting"):
-            found[ticket.id] = Run(folder, ticket.id, ticket.name, store.owner, False, 0.0, state)
+        with suppress(Exception):  # as in _read
+            folder, state = waiting.standing(ticket)
+            if state.get("waiting") and not wrong_field(state, JobState):
+                found[ticket.id] = Run(folder, ticket.id, ticket.name, store.owner, False, 0.0, state)
     return found
 
 

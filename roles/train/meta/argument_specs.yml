@@ -77,7 +77,7 @@ argument_specs:
         default: 60s
       train_on_disconnect:
         description: Whether the job should V(continue) or V(stop) if you disconnect. The default is V(continue), but
-          V(stop) for a distributed run. With O(train_wait=false) the job always continues.
+          V(stop) for a distributed run. With O(train_wait=false), or if the host starts it, the job always continues.
         type: str
       train_disconnect_timeout:
         description: How long the controller or the host may be out of reach.
