@@ -143,6 +143,11 @@ restarts:
   returned: for a resumable run
   type: int
   version_added: 0.2.0
+cause:
+  description: The C(reason) and C(msg) for a queued run that ended other than by its job.
+  returned: for such a run
+  type: dict
+  version_added: 0.2.0
 stopped_by:
   description:
     - V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.

@@ -117,6 +117,10 @@ restarts:
   description: How often it has been started again.
   returned: for a resumable run
   type: int
+cause:
+  description: The C(reason) and C(msg) for a queued run that ended other than by its job.
+  returned: for such a run
+  type: dict
 stopped_by:
   description:
     - V(max_time), V(disconnect), V(request) or V(lost); null if it ended by itself.

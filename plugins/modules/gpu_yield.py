@@ -80,7 +80,7 @@ summary:
   description: A few lines for a person.
   returned: always
   type: str
-  sample: "1 run (3f9a1c0b72de) will wait until 2027-01-04 16:00 CET (UTC+01:00), in 2h."
+  sample: "The yield ends at 2027-01-04 16:00 CET (UTC+01:00), in 2h."
 reason:
   description: A stable name for the failure. C(docs/reasons.md) lists them.
   returned: failure

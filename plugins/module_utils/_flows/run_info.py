@@ -140,7 +140,7 @@ def _describe_end(call: Call, store: Store, chosen: Run, lease: Lease | None) ->
     if chosen.outcome == "failed":
         lines = [views.job_line(chosen.state), *(f"| {line}" for line in call.result["log_tail"])]
         call.result["failure"] = {
-            "reason": "setup_failed" if chosen.is_setup else chosen.state.get("reason", "job_failed"),
+            "reason": "setup_failed" if chosen.is_setup else jobs.reason_of(chosen.state),
             "msg": "\n".join(lines),
         }
     if chosen.is_setup:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._probe.model import CPU, Device, Holder, Snapshot
-from .._record import claim, holds, views, work
+from .._record import claim, holds, tickets, views, work
 from .._record.lease import Lease
 from .._record.neighbours import Neighbour
 from .._record.record_types import Receipt
@@ -176,7 +176,10 @@ def last_lease_lines(receipt: Receipt, indexes: Indexes, *, with_owner: bool) ->
     lines += [] if receipt["released_because"] in views.USUAL_ENDS else [views.ending_line(receipt, indexes)]
     lines += [f"| {printable(line, tables.WIDTH - 2)}".rstrip() for line in receipt["log_tail"][-5:]]
     whose = f" of {receipt['owner']}" if with_owner else ""
+    what = "FINISHED RUN" if receipt["jobs"] else "PAUSE"
+    if receipt["jobs"] and receipt["jobs"][-1]["stopped_by"] in tickets.INTERRUPTIONS:
+        what = "TURN"
     return [
-        f"LAST {'FINISHED RUN' if receipt['jobs'] else 'PAUSE'}{whose}, given back at {receipt['released_at']}",
+        f"LAST {what}{whose}, given back at {receipt['released_at']}",
         *lines,
     ]

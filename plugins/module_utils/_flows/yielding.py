@@ -15,7 +15,7 @@ from .._record.tickets import Ticket
 from .._record.tokens import LeaseRef
 from .._system import wall
 from .._system.errors import Failure
-from .._system.text import counted, listed
+from .._system.text import listed
 from . import options
 from .call import Call, Options
 
@@ -51,12 +51,11 @@ def run(call: Call) -> None:
             call.summary += [f"Would interrupt {lease.name}, and give back what it has." for lease in leases]
         else:
             _interrupt(call, account, chosen, leases, seconds)
-        until = time.time() + seconds
+        now = time.time()
+        until = now + seconds
         call.result["until"] = wall.iso(until)
-        runs = f"{counted(len(chosen), 'run')} ({listed(ticket.id for ticket in chosen)})"
-        call.summary.append(
-            f"{runs} {'would' if call.check_mode else 'will'} wait until {wall.show(until, time.time())}."
-        )
+        call.summary.append(f"The yield {'would end' if call.check_mode else 'ends'} at {wall.show(until, now)}.")
+        call.summary.append(f"Until then, the host starts none of these runs: {listed(call.result['yielded'])}.")
 
 
 def _can_wait(ticket: Ticket) -> bool:

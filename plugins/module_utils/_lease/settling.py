@@ -138,7 +138,7 @@ def _end_without_job(ticket: Ticket, ending: Ending) -> Receipt:
     data, lease_id = ticket.data, ticket.id.ljust(16, "0")
     folder = ticket.store.lease_folder(ticket.name, lease_id)
     status: jobs.Status = {"name": ticket.name, "command": data["command"], "ended_time": time.time()}
-    status.update({"stopped_by": ending["stopped_by"], "reason": ending["reason"], "msg": ending["msg"]})
+    status.update({"stopped_by": ending["stopped_by"], "cause": {"reason": ending["reason"], "msg": ending["msg"]}})
     if data["turns"]:
         status.update({"ran_before": ticket.running_seconds, "restarts": len(data["turns"]) - 1})
     try:

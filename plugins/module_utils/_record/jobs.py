@@ -12,7 +12,7 @@ from .._servers.model import StoredIdentity
 from .._system import clock, files
 from . import daemons
 from .lease import Lease
-from .record_types import JobState
+from .record_types import Cause, JobState
 from .step_types import JobStep
 
 
@@ -91,8 +91,7 @@ class Status(TypedDict, total=False):
     restarts: int
     ran_before: float
     seen: float  # when it last ran, in case the power goes
-    reason: str
-    msg: str
+    cause: Cause
 
 
 def path(folder: str, job_id: str, suffix: str) -> str:
@@ -169,9 +168,14 @@ def state(folder: str, job_id: str) -> JobState:
     }
     if "restarts" in reported:
         found["restarts"] = reported["restarts"]
-    if "reason" in reported:
-        found["reason"], found["msg"] = reported["reason"], reported["msg"]
+    if "cause" in reported:
+        found["cause"] = reported["cause"]
     return found
+
+
+def reason_of(job: JobState) -> str:
+    """For one that has failed."""
+    return job["cause"]["reason"] if "cause" in job else "job_failed"
 
 
 def view(lease: Lease, step: JobStep) -> JobState:

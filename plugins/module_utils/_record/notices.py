@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 
 from .._system.text import printable
-from . import views
+from . import jobs, views
 from .record_types import JobState, Receipt
 from .step_types import Step
 from .tickets import Ticket
@@ -18,7 +18,8 @@ _MOST_ITEMS = 10
 
 def ended(ticket: Ticket, job: JobState, receipt: Receipt | None) -> dict[str, object]:
     """Without a receipt, a hold has kept its lease open."""
-    lines = [views.job_line(job, with_log=False, with_cause=False), *job.get("msg", "").split("\n")[:1]]
+    lines = [views.job_line(job, with_log=False, with_cause=False)]
+    lines += job["cause"]["msg"].split("\n")[:1] if "cause" in job else []
     if receipt:
         lines += [*views.turn_lines(receipt), *views.peak_lines(receipt), *map(views.restored_line, receipt["paused"])]
         lines += views.missing_lines(receipt.get("missing", []))
@@ -57,7 +58,7 @@ def _notice(
         "run": ticket.id,
         "name": ticket.name,
         "outcome": ("succeeded" if succeeded else "failed") if is_over else None,
-        "reason": job.get("reason", "job_failed") if job and is_over and not succeeded else None,
+        "reason": jobs.reason_of(job) if job and is_over and not succeeded else None,
         "exit_code": job["exit_code"] if job else None,
         "stopped_by": job["stopped_by"] if job else None,
         "running_seconds": job["duration_seconds"] if job else None,

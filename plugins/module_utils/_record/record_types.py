@@ -21,6 +21,13 @@ class Event(TypedDict):
     time: float
 
 
+class Cause(TypedDict):
+    """Why a run ended other than by its job."""
+
+    reason: str
+    msg: str
+
+
 class _JobExtras(TypedDict, total=False):
     command: Optional[str]
     started_at: Optional[str]
@@ -29,8 +36,7 @@ class _JobExtras(TypedDict, total=False):
     waiting: bool
     waits_for: str
     starts_at: Optional[str]
-    reason: str  # with `msg`, why it ended other than by its job
-    msg: str
+    cause: Cause
 
 
 class JobState(_JobExtras):

@@ -30,7 +30,7 @@ def table(runs: Sequence[Mapping[str, Any]], *, with_owner: bool = False) -> lis
 
 def _outcome(run: Mapping[str, Any]) -> str:
     if run["stopped_by"] == "not_started":
-        return f"not started ({run['reason']})"
+        return f"not started ({run['cause']['reason']})"
     if run["stopped_by"]:
         return "stopping" if run["running"] else _STOPS.get(run["stopped_by"], "stopped")
     return f"failed ({run['exit_code']})" if run["exit_code"] else str(run["outcome"])

@@ -113,6 +113,8 @@ def counted(runs: list[Run]) -> list[Run]:
 def choose(runs: list[Run], name: str | None, beginning: str | None) -> Run:
     """By the beginning of its id; else the running, the next or the latest one, of that name or of any."""
     recent = counted(runs)
+    if any(run.name == beginning for run in runs):  # a name such as `a` or `bf16` looks like an id
+        name, beginning = beginning, None
     if beginning:
         meant = [run for run in runs if run.job_id.startswith(beginning.lower())]
         if len(meant) > 1:

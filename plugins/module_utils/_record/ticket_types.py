@@ -3,7 +3,7 @@
 
 from typing import Any, Optional, TypedDict
 
-from .record_types import Code, Launcher, Turn
+from .record_types import Cause, Code, Launcher, Turn
 
 
 class Moment(TypedDict):
@@ -14,12 +14,8 @@ class Moment(TypedDict):
     time: float
 
 
-class Ending(TypedDict):
-    """Why a run ends other than by its job."""
-
+class Ending(Cause):
     stopped_by: str
-    reason: str
-    msg: str
 
 
 class Notice(TypedDict):

@@ -80,7 +80,7 @@ def job_line(job: JobState, *, with_log: bool = True, with_cause: bool = True) -
         return f"Job {job['name']} is running{so_far}{', and is being stopped' if job['stopped_by'] else ''}. {where}"
     took = "" if seconds is None else f" after {show_duration(seconds)}"
     code = "" if job["exit_code"] is None else f" (exit code {job['exit_code']})"
-    cause = f"\n{job['msg']}" if with_cause and job.get("msg") else ""
+    cause = f"\n{job['cause']['msg']}".rstrip() if with_cause and "cause" in job else ""
     return f"Job {job['name']} {ending_words(job)}{took}{code}. {where}{cause}"
 
 

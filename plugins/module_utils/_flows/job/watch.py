@@ -128,7 +128,7 @@ def _conclude(call: Call, folder: str, state: JobState, failed: bool) -> None:
     if failed and jobs.about(folder, state["job_id"]).get("is_setup"):
         raise Failure("setup_failed", _with_log(f"The setup failed, so no job was started. {call.summary.pop()}", call))
     if failed:
-        raise Failure(state.get("reason", "job_failed"), _with_log(call.summary.pop(), call))
+        raise Failure(jobs.reason_of(state), _with_log(call.summary.pop(), call))
 
 
 def _clean_up(call: Call) -> None:

@@ -215,7 +215,7 @@ def _enter(
     if not same:
         wait = agenda.first_chance(request, time.time())
         when = f" Its time is {wall.show(wait.until, time.time())}." if wait and wait.until else ""
-        call.notice(f"The host has the run {ticket.id}, and needs you no longer.{when}")
+        call.notice(f"The host has the run {ticket.id}, and looks after it from here.{when}")
     return ticket.id
 
 
@@ -253,8 +253,8 @@ def _report(call: Call, trail: waiting.Trail) -> None:
     call.result.update(state, log_tail=joblog.tail(state["log_path"]))
     if state["stopped_by"] == "not_started":
         jobs.collect(trail.folder, trail.job_id)
-        raise Failure(state["reason"], state["msg"])
+        raise Failure(state["cause"]["reason"], state["cause"]["msg"])
     if not waiting.goes_on(state) and (state["exit_code"] != 0 or state["stopped_by"]):
         lines = [views.job_line(state), *(f"| {line}" for line in call.result["log_tail"])]
-        raise Failure(state.get("reason", "job_failed"), "\n".join(lines))
+        raise Failure(jobs.reason_of(state), "\n".join(lines))
     call.summary.append(views.job_line(state, with_log=not state.get("waiting")))

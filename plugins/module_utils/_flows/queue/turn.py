@@ -13,6 +13,7 @@ from ..._record import tickets, work_folder
 from ..._record.lease import Lease, load
 from ..._record.tickets import Ticket
 from ..._system.errors import Failure
+from ..._system.text import listed
 from .. import acquire, leasing
 from ..call import Call
 from ..clear import flow as clear
@@ -95,6 +96,7 @@ class Turn:
                 self._wanted()
                 self._run(flow, self._call(part))
         self._wanted()
+        ticket.say(f"Starting the job on {listed(device.label for device in devices)}.")
         job_flow.start(call, job, runtime, devices)
 
     def _prepare_folder(self) -> None:
