@@ -1,16 +1,18 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """One call of a flow, in a process of its own, as a module makes it."""
 
+import functools
 import importlib
 import json
 import os
+import runpy
 import signal
 import sys
 import tempfile
 import traceback
 import types
 
-from lab import REPO, wait_until
+from lab import REPO, bytecode, wait_until
 
 from . import driver, namespaces
 
@@ -39,6 +41,13 @@ FLOWS = {
 }
 
 
+@functools.cache
+def share_bytecode():
+    """Call it outside the namespaces. Returns the audit hook that precompiles the daemons' code, or None."""
+    folder = bytecode.for_this_machine()
+    return folder and runpy.run_path(folder / bytecode.HOOK)["link_code_copy"]
+
+
 class RunningCall:
     def __init__(self, flow, options, check_mode):
         self._what = f"{flow} {options}"
@@ -49,6 +58,8 @@ class RunningCall:
     def _run(self, flow, options, check_mode):
         os.setsid()
         driver.load_libraries()
+        if hook := share_bytecode():
+            sys.addaudithook(hook)
         try:
             answer = json.dumps(_result(flow, options, check_mode))
         except Exception:

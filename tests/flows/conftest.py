@@ -12,7 +12,7 @@ import tempfile
 import pytest
 from lab import REPO
 
-from flows import namespaces
+from flows import calls, namespaces
 from flows.host import Host
 
 DEFAULT_PROFILE = "nvidia-2"
@@ -28,6 +28,7 @@ def simulator(tmp_path_factory):
         pytest.skip("gcc is needed, to compile the simulated driver")
     folder = tmp_path_factory.mktemp("simulator")
     subprocess.run([REPO / "tests/lab/sim/build", folder], check=True)
+    calls.share_bytecode()
     return folder
 
 

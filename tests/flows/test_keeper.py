@@ -137,3 +137,15 @@ def test_a_keeper_that_only_waits_has_not_loaded_the_undos(host):
     host.call("lease", lease="timer", devices=1, ttl=1, record=False)
     host.receipt("timer")
     assert "libssl" not in Path(f"/proc/{keeper}/maps").read_text()
+
+
+def test_a_keeper_compiles_a_copy_that_has_no_bytecode_and_then_does_its_work(host):
+    """As on a real host's first borrow. The other tests' copies come with bytecode."""
+    server = host.server()
+    token = host.call("pause", devices=0)["token"]
+    host.kill_keeper()
+    copy = Path(host.record()["code"]["path"])
+    host.run(f"find {copy} -name '*.pyc' -delete")
+    host.call("lease", token=token, idle_timeout="100ms")
+    assert host.receipt()["released_because"] == "it was idle" and server.healthy()
+    assert list(copy.rglob("keeper.*.pyc"))

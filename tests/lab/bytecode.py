@@ -2,6 +2,7 @@
 """Compile the modules' sources once, for programs/precompiled.py to hand out. Never for a benchmark."""
 
 import functools
+import hashlib
 import importlib.util
 import json
 import os
@@ -9,18 +10,21 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .common import CACHE, HERE, REPO, ROOT, locked
+from .common import CACHE, HERE, PYTHON39, REPO, ROOT, locked
 
-FOLDER = CACHE / "bytecode"
+PROGRAM = (HERE / "programs/precompiled.py").read_bytes()
+# Checkouts share the cache, and may differ in the program.
+FOLDER = CACHE / f"bytecode-{hashlib.sha256(PROGRAM).hexdigest()[:8]}"
 HOOK = "sitecustomize.py"
 
 
 def _fill(argv):
     shipped = [Path(importlib.util.find_spec("ansible").origin).parent / "module_utils", REPO / "plugins"]
-    sources = [path.read_text(encoding="utf-8") for folder in shipped for path in folder.rglob("*.py")]
+    folders = [*shipped, HERE / "sim", HERE / "servers"]
+    sources = [path.read_text(encoding="utf-8") for folder in folders for path in folder.rglob("*.py")]
     with locked(CACHE / "locks" / "bytecode"):
         FOLDER.mkdir(exist_ok=True)
-        (FOLDER / "new").write_bytes((HERE / "programs/precompiled.py").read_bytes())
+        (FOLDER / "new").write_bytes(PROGRAM)
         for path, mode in ((FOLDER, 0o755), (FOLDER / "new", 0o644)):
             path.chmod(mode)
         (FOLDER / "new").rename(FOLDER / HOOK)
@@ -35,9 +39,14 @@ def for_hosts():
     return f"etc/{(ROOT / 'usr/bin/python3').readlink().name}/{HOOK}"
 
 
-def for_this_machine():
+@functools.cache
+def for_python39():
+    _fill([PYTHON39, "-I", "-B", FOLDER / HOOK])
+
+
+def for_this_machine(python=sys.executable):
     """Returns the folder to put in PYTHONPATH, or None if this account may not write the cache."""
     if not os.access(CACHE if CACHE.exists() else CACHE.parent, os.W_OK):
         return None
-    _fill([sys.executable, "-I", "-B", FOLDER / HOOK])
+    _fill([python, "-I", "-B", FOLDER / HOOK])
     return FOLDER

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from . import bytecode
 from .common import PYTHON39, REPO
 
 MODULES, PACKAGE = "/opt/modules", "ansible_collections/gpulease/core"
@@ -30,6 +31,9 @@ def _sources():
 def run_module(host, module, args, user, check):
     if not host.exists(MODULES):
         host.run(f"mkdir {MODULES} && tar -xC {MODULES} --no-same-owner && chmod -R a+rX {MODULES}", stdin=_sources())
+        if host.spec["bytecode_hook"]:
+            bytecode.for_python39()
+            host.run(["ln", "-sf", f"/opt/lab/bytecode/{bytecode.HOOK}", MODULES])
     given = json.dumps({"ANSIBLE_MODULE_ARGS": {**args, "_ansible_check_mode": check}}, default=str)
     command = [PYTHON39, "-m", f"{PACKAGE.replace('/', '.')}.plugins.modules.{module}"]
     run = host.ssh(command, user, check=False, stdin=given, env={"PYTHONPATH": MODULES}, timeout=300)
