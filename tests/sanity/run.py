@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""`make sanity`: ansible-test sanity on the whole checkout. Arguments are passed on to ansible-test."""
+"""`make sanity`: ansible-test sanity on the checkout. With arguments, it is one call of ansible-test with those."""
 
 import os
 import shutil
@@ -16,6 +16,8 @@ TARGET = REPO / ".venv-target/bin/python3.9"
 HOME = REPO / ".venv-sanity"
 # The pip that each ansible-core in pins/ asks for. For any other, ansible-test downloads the script itself.
 PIPS = ("23_1_2", "24_2", "25_2")
+# pylint is most of the cost, so the code that is in no release is left to ruff.
+PYLINT = ["--test=pylint", *(f"--exclude={folder}/" for folder in ("benchmarks", "molecule", "tests"))]
 
 
 def prepare_home():
@@ -27,6 +29,12 @@ def prepare_home():
     for name in (".config", ".pip"):
         if (Path.home() / name).exists() and not (HOME / name).is_symlink():
             (HOME / name).symlink_to(Path.home() / name)
+
+
+def collect_garbage_less_often():
+    """pylint and the import test make many objects and little garbage. ansible-test passes them no variable."""
+    for folder in HOME.glob(".ansible/test/venv/*/*/*/lib/*/site-packages"):
+        (folder / "less_garbage_collection.pth").write_text("import gc; gc.set_threshold(100_000)\n")
 
 
 def copy_checkout(top):
@@ -46,8 +54,16 @@ def main():
     env = {**os.environ, "HOME": str(HOME), "PATH": f"{os.environ['PATH']}:{TARGET.parent}"}
     with tempfile.TemporaryDirectory(prefix="gpulease-sanity-") as top:
         folder = copy_checkout(Path(top))
-        done = subprocess.run([*argv, *sys.argv[1:]], cwd=folder, env=env, stdin=subprocess.DEVNULL, check=False)
-    return done.returncode
+
+        def sanity(*more):
+            return subprocess.run([*argv, *more], cwd=folder, env=env, stdin=subprocess.DEVNULL, check=False).returncode
+
+        if sys.argv[1:]:
+            return sanity(*sys.argv[1:])
+        if failed := sanity("--prime-venvs", "--test=import", "--test=pylint"):
+            return failed
+        collect_garbage_less_often()
+        return max(sanity("--skip-test=pylint"), sanity(*PYLINT))
 
 
 if __name__ == "__main__":
