@@ -82,7 +82,7 @@ def cgroup_root():
 
 def in_cgroup(cgroup, argv):
     """A command line that runs argv in that cgroup, under the same pid, with no ignored signals inherited."""
-    script = 'mkdir -p "$0" && echo $$ >"$0/cgroup.procs" && exec env --default-signal "$@"'
+    script = '{ [ -d "$0" ] || mkdir -p "$0"; } && echo $$ >"$0/cgroup.procs" && exec env --default-signal "$@"'
     return ["sh", "-c", script, str(cgroup), *map(str, argv)]
 
 

@@ -28,6 +28,16 @@ LINKS = {
     "opt/lab/python3.9": CACHE / "python3.9",
     "opt/lab/ray": CACHE / "ray",
 }
+# What Debian starts at every boot or login, and no test needs.
+MASKED = (
+    "system-environment-generators/60-flatpak-system-only",
+    "user-environment-generators/60-flatpak",
+    "user-generators/systemd-xdg-autostart-generator",
+    *(f"system-generators/systemd-{name}-generator" for name in ("debug", "getty", "gpt-auto", "run", "ssh", "tpm2")),
+    *(f"system/systemd-{name}.service" for name in ("random-seed", "remount-fs", "tmpfiles-setup-dev-early")),
+    *(f"user/gpg-agent{kind}.socket" for kind in ("", "-browser", "-extra", "-ssh")),
+    *(f"user/{name}.socket" for name in ("dirmngr", "keyboxd", "ssh-agent")),
+)
 
 
 class Machine:
@@ -61,7 +71,7 @@ class Machine:
         }
         if self.pod:
             files["etc/lab-pod"] = (HERE / "scripts/pod").read_text()
-        links = dict(LINKS)
+        links = {**LINKS, **{f"etc/systemd/{name}": "/dev/null" for name in MASKED}}
         if hook := self.spec["bytecode_hook"]:
             links[hook] = f"/opt/lab/bytecode/{bytecode.HOOK}"
         upper, umask = self.folder / "upper", os.umask(0o022)
