@@ -8,7 +8,8 @@ prerun: false
 ansible:
   env:
     ANSIBLE_CONFIG: ${MOLECULE_PROJECT_DIRECTORY}/ansible.cfg
-    PYTHONPATH: ${MOLECULE_PROJECT_DIRECTORY}/tests
+    # The suite names the hook of tests/lab/bytecode.py.
+    PYTHONPATH: ${MOLECULE_PROJECT_DIRECTORY}/tests:${GPULEASE_LAB_HOOK:-/nonexistent}
   executor:
     backend: ansible-playbook
   playbooks:

@@ -43,9 +43,8 @@ FLOWS = {
 
 @functools.cache
 def share_bytecode():
-    """Call it outside the namespaces. Returns the audit hook that precompiles the daemons' code, or None."""
-    folder = bytecode.for_this_machine()
-    return folder and runpy.run_path(folder / bytecode.HOOK)["link_code_copy"]
+    """Call it first outside the namespaces. Returns the audit hook that precompiles the daemons' code."""
+    return runpy.run_path(bytecode.for_this_machine() / bytecode.HOOK)["link_code_copy"]
 
 
 class RunningCall:
@@ -58,8 +57,7 @@ class RunningCall:
     def _run(self, flow, options, check_mode):
         os.setsid()
         driver.load_libraries()
-        if hook := share_bytecode():
-            sys.addaudithook(hook)
+        sys.addaudithook(share_bytecode())
         try:
             answer = json.dumps(_result(flow, options, check_mode))
         except Exception:

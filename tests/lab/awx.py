@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from .common import REPO, wait_until
-from .plays import ANSIBLE_PLAYBOOK
+from .plays import ANSIBLE_PLAYBOOK, shortcuts
 
 RUNNER = Path(sys.executable).with_name("ansible-runner")
 SURVEY = json.loads((REPO / "awx/survey.json").read_text())["spec"]
@@ -50,7 +50,7 @@ class Job:
             (source / name).write_text(text)
         # Neither Molecule's settings nor pytest's path to the collection may reach the job.
         own = {name: value for name, value in os.environ.items() if not name.startswith(("ANSIBLE_", "PYTHONPATH"))}
-        own["LC_ALL"] = "C.UTF-8"
+        own.update(shortcuts(), LC_ALL="C.UTF-8")
         with open(folder / "sent", "w+b") as sent, open(folder / "stream", "wb") as stream:
             subprocess.run([RUNNER, "transmit", source, "--playbook", playbook], stdout=sent, env=own, check=True)
             sent.seek(0)

@@ -1,14 +1,13 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """The command `gpulease`, installed from its wheel outside the checkout, and runs of it."""
 
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from .common import HERE, REPO, call, wait_until
-from .plays import ANSIBLE_PLAYBOOK
+from .common import REPO, call, wait_until
+from .plays import ANSIBLE_PLAYBOOK, shortcuts
 
 
 def build(folder, kind, source=REPO):
@@ -31,11 +30,7 @@ def install(folder):
 def environment(home):
     """That of someone who has configured nothing, not even a locale. Modules are packed once, as in the lab's plays."""
     (home / "tmp").mkdir(parents=True, exist_ok=True)
-    env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "TMPDIR": str(home / "tmp")}
-    if packed := os.environ.get("GPULEASE_LAB_PACKED"):
-        env.update(GPULEASE_LAB_PACKED=packed, GPULEASE_LAB_EVENTS=os.devnull)
-        env.update(ANSIBLE_CALLBACK_PLUGINS=str(HERE / "callback"))
-    return env
+    return {"HOME": str(home), "PATH": "/usr/bin:/bin", "TMPDIR": str(home / "tmp"), **shortcuts()}
 
 
 class Run:

@@ -32,7 +32,6 @@ def run_module(host, module, args, user, check):
     if not host.exists(MODULES):
         host.run(f"mkdir {MODULES} && tar -xC {MODULES} --no-same-owner && chmod -R a+rX {MODULES}", stdin=_sources())
         if host.spec["bytecode_hook"]:
-            bytecode.for_python39()
             host.run(["ln", "-sf", f"/opt/lab/bytecode/{bytecode.HOOK}", MODULES])
     given = json.dumps({"ANSIBLE_MODULE_ARGS": {**args, "_ansible_check_mode": check}}, default=str)
     command = [PYTHON39, "-m", f"{PACKAGE.replace('/', '.')}.plugins.modules.{module}"]

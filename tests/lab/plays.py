@@ -11,7 +11,6 @@ import sys
 import tempfile
 import textwrap
 from pathlib import Path
-from unittest import mock
 
 from . import bytecode
 from .common import HERE, REPO, children, in_cgroup, wait_until
@@ -29,12 +28,21 @@ DEPRECATION = re.compile(r"DEPRECATION WARNING\]: (?!Using a mapping for `action
 @contextlib.contextmanager
 def packing_once():
     """Let plays share the modules that Ansible packs, and the code that those compile. Never for a benchmark."""
+    from unittest import mock  # it is slow to import, and every lab's switch imports this file
+
+    hook = str(bytecode.for_this_machine(ANSIBLE_PLAYBOOK.with_name("python"), TARGET_PYTHON))
     with tempfile.TemporaryDirectory(prefix="gpulease-packed-") as folder, mock.patch.dict(os.environ):
         if not os.environ.get("GPULEASE_ANSIBLE_PLAYBOOK"):  # 2.16 has no lock that two plays could share
             os.environ["GPULEASE_LAB_PACKED"] = os.environ.get("GPULEASE_LAB_PACK_IN", folder)  # the whole suite's
-            if hook := bytecode.for_this_machine():
-                os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(hook)]))
+        os.environ["GPULEASE_LAB_HOOK"] = hook
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), hook]))
         yield
+
+
+def shortcuts(packed=True):
+    """What `packing_once` has set, for a play whose environment is made from nothing."""
+    names = {"PYTHONPATH": "GPULEASE_LAB_HOOK", **({"GPULEASE_LAB_PACKED": "GPULEASE_LAB_PACKED"} if packed else {})}
+    return {name: os.environ[source] for name, source in names.items() if source in os.environ}
 
 
 def _literal(value):

@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
+from . import bytecode
 from .common import REPO, unavailable
 
 # Lab tests spend part of their time waiting, so it takes three to nearly fill two cores.
@@ -61,7 +62,7 @@ class Suite:
         self.processes = []
         self.printing = threading.Lock()
 
-    def run(self, name, argv, *, tests=True, required=False):
+    def run(self, name, argv, *, tests=True, required=False, more_env=()):
         """Run one step, and say whether it passed. A step that fails with no failed test counts as one failure."""
         folder, began = Path(tempfile.mkdtemp(dir=self.folder)), time.monotonic()
         report = folder / "junit.xml"
@@ -74,6 +75,7 @@ class Suite:
             "PYTHONPATH": str(REPO / "tests"),
             "GPULEASE_LAB_PACK_IN": self.packed,
             "GPULEASE_LAB_OWNER": str(os.getpid()),
+            **dict(more_env),
         }
         with open(folder / "output", "ab") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
@@ -108,11 +110,16 @@ class Suite:
         found = sorted(path.parent.name for path in REPO.glob("molecule/*/molecule.yml"))
         scenarios = names or sorted(found, key=lambda name: ORDER.index(name) if name in ORDER else -1)
         jobs = []
+        # For the plays that ansible-lint and Molecule run themselves.
+        hook = str(bytecode.for_this_machine())
+        lint = {"PYTHONPATH": hook}
+        molecule = {"GPULEASE_LAB_HOOK": hook, "GPULEASE_LAB_PACKED": self.packed}
         if not unavailable():
             jobs.append(pool.submit(self.run, "lab build", [sys.executable, "-m", "lab", "build"], tests=False))
         if not names:
             tools = pool.submit(self.run, "environments", [*MAKE, "environments"], tests=False)
-            jobs += [tools, beside.submit(self.run, "lint", [*SPARE_TIME, *MAKE, "-k", "linters"], tests=False)]
+            argv = [*SPARE_TIME, *MAKE, "-k", "linters"]
+            jobs += [tools, beside.submit(self.run, "lint", argv, tests=False, more_env=lint)]
             jobs.append(pool.submit(self.run, "tests/unit", [*PYTEST, "tests/unit"]))
             jobs.append(pool.submit(self.run, "tests/flows", [*PYTEST, "-n", "4", "tests/flows"], required=True))
             jobs.append(pool.submit(self.run, "tests/promises", [*PYTEST, "tests/promises"], required=True))
@@ -131,7 +138,9 @@ class Suite:
             else:
                 # Molecule keeps its state there, in one folder for this scenario and one for the default.
                 argv = ["env", f"ANSIBLE_HOME={self.folder}/{name}", *MOLECULE, name]
-                jobs.append(pool.submit(self.after, jobs[0], f"scenario {name}", argv, required=True))
+                jobs.append(
+                    pool.submit(self.after, jobs[0], f"scenario {name}", argv, required=True, more_env=molecule)
+                )
         if with_conda:
             for core in ("oldest", "newest"):
                 argv = [*MAKE, "versions", f"CORES={core}", f"ARGS={SLICE}"]

@@ -80,7 +80,7 @@ def call(play, tmp_path):
         settings = {
             "ANSIBLE_CONFIG": str(tmp_path / "empty.cfg"),
             "ANSIBLE_COLLECTIONS_PATH": str(REPO / "collections"),
-            "ANSIBLE_CALLBACK_PLUGINS": str(REPO / "tests/lab/callback"),  # for the modules that are packed once
+            "ANSIBLE_CALLBACK_PLUGINS": str(REPO / "tests/lab/callback"),
             "GPULEASE_LAB_EVENTS": str(folder / "events"),
             "LC_ALL": "C.UTF-8",
         }

@@ -11,7 +11,7 @@ import zipfile
 import pytest
 import yaml
 from lab import REPO, awx, command, specs
-from lab.plays import ANSIBLE_PLAYBOOK, DEPRECATION, TARGET_PYTHON
+from lab.plays import ANSIBLE_PLAYBOOK, DEPRECATION, TARGET_PYTHON, shortcuts
 
 GALAXY = yaml.safe_load((REPO / "galaxy.yml").read_text())
 TARBALL = f"gpulease-core-{GALAXY['version']}.tar.gz"
@@ -23,11 +23,12 @@ publishing = pytest.mark.skipif(not PUBLISH.with_name("installed").exists(), rea
 class User:
     """Someone with an empty home, no ansible.cfg and no checkout."""
 
-    def __init__(self, home):
-        self.home = home
+    def __init__(self, home, env=None):
+        self.home, self.env = home, env or {}
         self.collection = home / ".ansible/collections/ansible_collections/gpulease/core"
 
     def run(self, *argv, tools=ANSIBLE_PLAYBOOK.parent, stderr=subprocess.STDOUT, **env):
+        env.update(self.env)
         env.update(HOME=str(self.home), PATH=f"{tools}:/usr/bin:/bin", LC_ALL="C.UTF-8", ANSIBLE_NOCOLOR="1")
         env["ANSIBLE_REMOTE_TMP"] = str(self.home / "tmp")  # its default is in the account's real home
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": stderr}
@@ -56,7 +57,7 @@ class User:
 @pytest.fixture(scope="module")
 def user(tmp_path_factory):
     """Has the tarball, built from this checkout with all that lies in it, and has installed it."""
-    user = User(tmp_path_factory.mktemp("home"))
+    user = User(tmp_path_factory.mktemp("home"), shortcuts(packed=False))
     user.run("ansible-galaxy", "collection", "build", REPO)
     user.run("ansible-galaxy", "collection", "install", "--offline", TARBALL)
     return user
@@ -101,6 +102,7 @@ def test_the_version_has_a_changelog_entry():
 
 
 def test_from_a_git_url_the_same_files_are_installed_and_train_runs(user, tmp_path):
+    """This play has none of the shortcuts of the others: Python and Ansible are as a user has them."""
     other = User(tmp_path)
     origin = awx.copy_project(tmp_path / "origin")
     git = ["git", "-C", origin, "-c", "user.name=Test", "-c", "user.email=test@example.org"]

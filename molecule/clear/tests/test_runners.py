@@ -35,7 +35,6 @@ def install(host):
         for name in ("gpulease", "ansible", "jinja2", "markupsafe", "yaml", "packaging", "resolvelib"):
             parts[name] = find_spec(name).submodule_search_locations[0]
         parts["jinja2.dist-info"] = next(Path(parts["jinja2"]).parent.glob("[Jj]inja2-*.dist-info"))
-        parts["callback"] = REPO / "tests/lab/callback"
         for name, source in parts.items():
             archive.add(source, name, filter=lambda member: None if "__pycache__" in member.name else member)
     host.run(f"mkdir -p {TEMP}/packed {TEMP}/lib && tar -xC {TEMP}/lib", "carol", stdin=data.getvalue())
@@ -55,9 +54,7 @@ def step(host, script, run, how="exec {}"):
     env = {
         **marks(run),
         # So that Ansible packs each module once, as in the lab's other plays.
-        "ANSIBLE_CALLBACK_PLUGINS": f"{TEMP}/lib/callback",
         "GPULEASE_LAB_PACKED": f"{TEMP}/packed",
-        "GPULEASE_LAB_EVENTS": f"{TEMP}/events",
         "RUNNER_TEMP": TEMP,
         "RUNNER_NAME": "runner-a",
     }

@@ -7,11 +7,12 @@ from lab import releases, story, wait_until
 
 class Release:
     def __init__(self, version, folder):
-        self.version, self.folder = version, folder
+        self.version, self.folder, self.packed = version, folder, folder / "packed"
+        self.packed.mkdir()
 
     def playbook(self, host, play, variables=None, **options):
         """Run with this release's collection. Its packed modules must not mix with those of today's plays."""
-        env = {"ANSIBLE_CONFIG": self.folder / "ansible.cfg", "GPULEASE_LAB_PACKED": ""}
+        env = {"ANSIBLE_CONFIG": self.folder / "ansible.cfg", "GPULEASE_LAB_PACKED": self.packed}
         return host.playbook(play, variables, cwd=self.folder, env=env, **options)
 
 

@@ -1,12 +1,10 @@
 # SPDX-License-Identifier: GPL-3.0-or-later
 """An Ansible callback that writes each task's result as a line of JSON, for Play.results."""
 
-import contextlib
 import json
 import os
 from collections.abc import Mapping
 
-from ansible import constants
 from ansible.plugins.callback import CallbackBase
 
 PARTS = ("host", "task", "result")
@@ -33,11 +31,6 @@ class CallbackModule(CallbackBase):
     CALLBACK_VERSION = 2.0
     CALLBACK_TYPE = "aggregate"
     CALLBACK_NAME = "lab_events"
-
-    def v2_playbook_on_start(self, playbook):
-        if shared := os.environ.get("GPULEASE_LAB_PACKED"):  # see plays.packing_once
-            with contextlib.suppress(FileExistsError):
-                os.symlink(shared, os.path.join(constants.DEFAULT_LOCAL_TMP, "ansiballz_cache"))
 
     def v2_runner_on_ok(self, result):
         _finished(result)

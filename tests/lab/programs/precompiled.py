@@ -65,11 +65,10 @@ def link_code_copy(event, arguments):
 def parsed(parse, document, *more):
     """What `parse` makes of a YAML document of plain data."""
     path = f"{place(document)}.{parse.__name__}"
-    try:
+    if os.path.exists(path):
         with open(path, "rb") as file:
             return marshal.loads(file.read())
-    except OSError:
-        data = parse(document, *more)
+    data = parse(document, *more)
     if os.access(FOLDER, os.W_OK):
         store(path, marshal.dumps(data))
     return data
@@ -91,7 +90,13 @@ def adapt_collections(module):
     )
 
 
+def share_packed_modules(constants):
+    if shared := os.environ.get("GPULEASE_LAB_PACKED"):  # see plays.packing_once
+        os.symlink(shared, os.path.join(constants.DEFAULT_LOCAL_TMP, "ansiballz_cache"))
+
+
 ADAPTERS = {
+    "ansible.constants": share_packed_modules,
     "ansible.config.manager": adapt_settings,
     "ansible.utils.collection_loader._collection_finder": adapt_collections,
 }
