@@ -2,6 +2,8 @@
 """What the tests of waiting runs share. A job `NAME` runs until `finish(host, NAME)`, and saves on SIGTERM."""
 
 import json
+import os
+import signal
 import time
 
 from .host import alive, pids_with, wait_until
@@ -80,13 +82,18 @@ def edit_ticket(host, run, **fields):
     path.write_text(json.dumps({**json.loads(path.read_text()), **fields}))
 
 
-def starter(host):
-    return wait_until(lambda: pids_with("starter"), "the starter")[0]
+def stored_pid(host, pattern):
+    """Of the `identity` in a lock or status file."""
+    (path,) = host.state_dir.glob(pattern)
+    return json.loads(path.read_text())["identity"][1]
 
 
-def await_quiet(host):
-    """Until the starter sleeps."""
-    wait_until(lambda: not pids_with("dispatch"), "the end of the starter's look")
+def freeze_starter(host):
+    """Returns its pid, once no look at the queue is under way."""
+    pid = stored_pid(host, "*/queue/starter.lock")
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: pids_with("starter") == [pid] and not pids_with("dispatch"), "the end of the starter's look")
+    return pid
 
 
 def await_nothing_left(host):

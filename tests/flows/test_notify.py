@@ -5,10 +5,21 @@ import base64
 import json
 import socket
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from flows.host import kill, pids_with, wait_until
-from flows.queueing import await_nothing_left, await_start, begin, ending, finish, status, submit
+from flows.host import kill, wait_until
+from flows.queueing import (
+    await_nothing_left,
+    await_start,
+    begin,
+    ending,
+    finish,
+    status,
+    stored_pid,
+    submit,
+    ticket_folder,
+)
 
 TOKEN = "tk_do_not_show_this"
 
@@ -58,17 +69,12 @@ def test_a_server_that_never_answers_delays_no_restore_and_no_run_and_is_given_u
             assert server.healthy()
             begin(host, "b", devices=1)
 
-    def sender():
-        (lock,) = host.state_dir.glob(f"*/queue/{run}/sender.lock")
-        return json.loads(lock.read_text())["identity"][1]
-
     def tries():
-        (ticket,) = host.state_dir.glob(f"*/queue/{run}/ticket.json")
-        return json.loads(ticket.read_text())["outbox"][0]["tries"]
+        with suppress(ValueError):  # a read can overlap two saves
+            return json.loads((ticket_folder(host, run) / "ticket.json").read_text())["outbox"][0]["tries"]
 
     wait_until(lambda: tries() == 3)
-    assert sender() in pids_with("dispatch")
-    kill(sender())  # in place of a minute's wait for the last try
+    kill(stored_pid(host, f"*/queue/{run}/sender.lock"))  # in place of a minute's wait for the last try
     (warning,) = ending(host, run)["receipt"]["warnings"]
     assert warning.startswith("The notice could not be sent in 3 tries") and TOKEN not in warning
 

@@ -5,20 +5,20 @@ import os
 import signal
 import time
 
-from flows.host import kill, pids_with, wait_until
+from flows.host import kill, wait_until
 from flows.queueing import (
     await_nothing_left,
-    await_quiet,
     await_start,
     begin,
     edit_ticket,
     ending,
     finish,
+    freeze_starter,
     options,
     order,
-    starter,
     starts,
     status,
+    stored_pid,
     submit,
     ticket_folder,
     waits_for,
@@ -80,9 +80,7 @@ def test_a_closing_lease_restores_if_the_starter_dies_or_never_answers(host):
     server = host.server("0=30G")
     begin(host, "a")
     submit(host, "b")
-    await_quiet(host)
-    asleep = starter(host)
-    os.kill(asleep, signal.SIGSTOP)
+    asleep = freeze_starter(host)
     finish(host, "a")
     wait_until(lambda: host.record("a").get("offered_until"), "the offer")
     kill(asleep)
@@ -136,7 +134,7 @@ def test_without_queue_a_start_is_refused_and_with_a_wait_timeout_it_is_given_up
 
     end = ending(host, submit(host, "c", acquire={"wait_timeout": 1})["job_id"])
     assert (end["stopped_by"], end["failure"]["reason"]) == ("not_started", "busy")
-    assert order(host) == ["a"]
+    assert order(host) == ["a"] and "msg" not in end and "reason" not in end
 
 
 def test_one_run_is_cancelled_by_its_id_and_all_of_a_name_or_an_account_at_once(host):
@@ -204,7 +202,7 @@ def test_what_can_be_known_at_the_submission_is_refused_then_and_leaves_nothing(
 
 def test_the_queue_has_a_limit(host):
     run = submit(host, "a", at="+1h")["job_id"]
-    await_quiet(host)
+    freeze_starter(host)
     text, queue = (ticket_folder(host, run) / "ticket.json").read_text().strip(), ticket_folder(host, run).parent
     for number in range(99):
         (queue / f"{number:012x}").mkdir(0o700)
@@ -236,8 +234,7 @@ def test_a_run_starts_at_its_time_and_does_not_hold_up_those_that_are_due(host):
 
 def test_a_start_that_the_host_slept_through_is_made_up_for_within_an_hour_and_not_after(host):
     runs = {late: submit(host, f"late{late}", at="+1h")["job_id"] for late in (3700, 3500)}
-    await_quiet(host)
-    kill(starter(host))
+    kill(freeze_starter(host))
     for late, run in runs.items():
         edit_ticket(host, run, at=time.time() - late)
     host.call("lease", state="released")
@@ -269,8 +266,7 @@ def test_a_start_whose_worker_is_killed_is_tried_again_and_the_job_runs_once(hos
     setup = "until [ -e ~/set.up ]; do sleep 0.02; done"
     run = submit(host, "a", job_options={"setup": setup, "chdir": "~"})["job_id"]
     wait_until(lambda: "a.setup" in host.open_leases())
-    for pid in pids_with("dispatch"):
-        kill(pid)
+    kill(stored_pid(host, f"*/queue/{run}/worker.lock"))
     wait_until(lambda: "will try again" in "".join(host.call("run", run=run)["log_tail"]))
     (host.folder / "set.up").touch()
 
@@ -296,8 +292,9 @@ def test_a_damaged_ticket_is_named_and_kept_and_the_others_go_on(host):
     begin(host, "a")
     damaged = submit(host, "b")["job_id"]
     submit(host, "c")
-    await_quiet(host)
+    asleep = freeze_starter(host)
     edit_ticket(host, damaged, devices=7)
+    os.kill(asleep, signal.SIGCONT)
     assert "is damaged (field devices). Its run will not start." in status(host)["summary"]
     finish(host, "a")
     await_start(host, "c")

@@ -8,17 +8,17 @@ from pathlib import Path
 from flows.host import kill, pids_with, wait_until
 from flows.queueing import (
     await_nothing_left,
-    await_quiet,
     await_start,
     begin,
     clock_time,
     edit_ticket,
     ending,
     finish,
+    freeze_starter,
     order,
-    starter,
     starts,
     status,
+    stored_pid,
     submit,
     waits_for,
 )
@@ -28,8 +28,8 @@ EARLIER_BOOT = "00000000-0000-0000-0000-000000000000"
 
 def cut_the_power(host, run, name):
     """Every process of ours dies, and what is stored is from an earlier boot."""
-    await_quiet(host)
-    for pid in (starter(host), host.daemon(name), host.daemon(name, "job"), *pids_with("-c", name)):
+    starter, job = freeze_starter(host), stored_pid(host, f"*/leases/*/job-{run}.status")
+    for pid in (starter, host.daemon(name), host.daemon(name, "job"), job):
         kill(pid)
     host.edit(name, "record.json", lambda record: record.update(boot_id=EARLIER_BOOT))
     edit_ticket(host, run, boot_id=EARLIER_BOOT)

@@ -22,6 +22,7 @@ PACKAGES = (
 # A folder each: beside llama.cpp, Ollama loads the wrong ggml and aborts.
 CONDA = {
     "llm": "llama.cpp=9222=cpu*",
+    "ntfy": "ntfy=2.21.0",
     "ollama": "ollama=0.24.0=cpu*",
     "python3.9": "python=3.9",
     "uv": "uv=0.12.21",

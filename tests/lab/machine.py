@@ -22,6 +22,7 @@ KEPT = (
 PLAIN = ("home", "root", "var/lib/docker", "var/lib/containerd", "var/lib/containers")
 LINKS = {
     "usr/local/bin/llama-server": CACHE / "llm/bin/llama-server",
+    "usr/local/bin/ntfy": CACHE / "ntfy/bin/ntfy",
     "usr/local/bin/ollama": CACHE / "ollama/bin/ollama",
     "usr/local/bin/uv": CACHE / "uv/bin/uv",
     "opt/lab/llama-cpp-python": CACHE / "llama-cpp-python",
@@ -107,7 +108,10 @@ class Machine:
             "/opt/lab/sim-build": self.spec["sim_build"],
             "/opt/lab/servers": HERE / "servers",
             # What conda installs knows its own path.
-            **{CACHE / name: CACHE / name for name in ("llm", "ollama", "python3.9", "ray", "uv", "llama-cpp-python")},
+            **{
+                CACHE / name: CACHE / name
+                for name in ("llm", "ntfy", "ollama", "python3.9", "ray", "uv", "llama-cpp-python")
+            },
         }
         for mode, mounts in (("rw", writable), ("ro", fixed)):
             for target, source in mounts.items():

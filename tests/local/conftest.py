@@ -50,7 +50,9 @@ class Player:
             head = f"- hosts: all\n  gather_facts: false\n  module_defaults: {json.dumps(defaults)}\n  tasks:\n"
             (self.folder / "play.yml").write_text(head + textwrap.indent(textwrap.dedent(playbook), "    "))
             playbook = self.folder / "play.yml"
-        settings = {f"{role}_state_dir": str(self.state_dir) for role in ("train", "borrow", "status", "restore", "yield")}
+        settings = {
+            f"{role}_state_dir": str(self.state_dir) for role in ("train", "borrow", "status", "restore", "yield")
+        }
         # A need that is always met: nothing of this machine's is ever paused.
         settings.update(train_devices="cpu", borrow_devices="cpu", train_need="1MiB", borrow_need="1MiB")
         settings.update(ansible_python_interpreter=TARGET_PYTHON, folder=str(self.folder), **(variables or {}))

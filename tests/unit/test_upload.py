@@ -9,9 +9,11 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpulease.core.plugins.module_utils._flows.upload import folder, manifest, stock
+from ansible_collections.gpulease.core.plugins.module_utils._record import tickets
 from ansible_collections.gpulease.core.plugins.plugin_utils._upload import sending, snapshot, upload
 from lab.uploading import Uploader, files_in, tree, write
 
@@ -423,6 +425,16 @@ def test_old_uploads_are_pruned_and_recent_ones_stay(up, monkeypatch, bound, val
     assert apply(up, results[0])["reason"] == "upload_lost"
     (up.work / "stays").unlink()
     assert apply(up, results[-2])["applied"] and (up.work / "stays").read_text() == "x"
+
+
+def test_a_queued_runs_upload_is_kept_past_every_bound(up, monkeypatch):
+    monkeypatch.setattr(stock, "KEPT_UPLOADS", 2)
+    first = up({"a": "queued"})
+    ticket = SimpleNamespace(id="3f9a", name=up.work.name, is_waiting=True, has_begun=False, data=first)
+    monkeypatch.setattr(tickets, "of", lambda _store: [ticket])
+    later = [up({"a": str(number)}) for number in range(8)]
+    assert apply(up, later[0])["reason"] == "upload_lost"
+    assert apply(up, first)["applied"] and (up.work / "a").read_text() == "queued"
 
 
 def test_an_upload_is_kept_for_a_week(up):

@@ -5,6 +5,7 @@ import json
 import re
 
 from lab import REPO, night, wait_until
+from lab.llm import await_health
 
 PORT = 8080
 QUEUE = "run box --at +5s --detach --need 60GiB --notify 'cat >>told' --secret-env HF_TOKEN"
@@ -79,6 +80,20 @@ def test_a_shutdown_lets_a_container_save_and_a_waiting_run_outlasts_it(box):
     assert [turn["stopped_by"] for turn in receipts[first]["run"]["turns"]] == ["shutdown", None]
     assert re.findall("^(?:turn .|saved)$", night.log(box, first), re.MULTILINE) == ["turn 0", "saved", "turn 1"]
     assert receipts[second]["exit_code"] == 0 and night.answers(box, PORT)
+
+
+def test_the_real_ntfy_shows_a_notice_as_a_title_and_a_message(box):
+    settings = "NTFY_AUTH_FILE=/home/carol/users.db NTFY_AUTH_DEFAULT_ACCESS=read-only"
+    box.spawn(f"env {settings} ntfy serve --listen-http localhost:2586", "carol")
+    await_health(box, 2586, path="/v1/health")
+    box.run(f"{settings} NTFY_PASSWORD=unused ntfy user add --role admin alice", "carol")
+    token = re.search(r"tk_\w+", box.out(f"{settings} ntfy token add alice 2>&1", "carol"))[0]
+
+    url = f"http://:{token}@localhost:2586/gpu"
+    run = box.call("gpu_queue", lease="told", notify=url, devices="cpu", job={"command": "true"})["job_id"]
+    shown = json.loads(wait_until(lambda: box.http("localhost:2586/gpu/json?poll=1").stdout))
+    assert shown["title"] == f"told on {box.name} succeeded"
+    assert re.match(rf"Job told succeeded after \S+ \(exit code 0\)\. Run {run}\.(\n|$)", shown["message"])
 
 
 def test_a_wait_that_a_logout_would_end_is_refused(box):
