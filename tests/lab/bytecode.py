@@ -49,6 +49,6 @@ def for_hosts():
 @functools.cache
 def for_this_machine(controller=sys.executable, target=sys.executable):
     """Returns the folder to put in PYTHONPATH."""
-    for python in {str(controller), str(target)}:
+    for python in dict.fromkeys(map(str, (controller, target))):
         _fill([python, "-I", "-B", FOLDER / HOOK], str(controller))
     return FOLDER

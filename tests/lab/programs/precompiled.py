@@ -64,13 +64,15 @@ def link_code_copy(event, arguments):
 
 def parsed(parse, document, *more):
     """What `parse` makes of a YAML document of plain data."""
-    path = f"{place(document)}.{parse.__name__}"
+    folder = FOLDER if os.access(FOLDER, os.W_OK) else os.environ.get("GPULEASE_LAB_PACKED")  # read-only in a host
+    if not folder:
+        return parse(document, *more)
+    path = f"{folder}/{digest(document).hex()}-{len(document)}.{parse.__name__}"
     if os.path.exists(path):
         with open(path, "rb") as file:
             return marshal.loads(file.read())
     data = parse(document, *more)
-    if os.access(FOLDER, os.W_OK):
-        store(path, marshal.dumps(data))
+    store(path, marshal.dumps(data))
     return data
 
 
