@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from lab import REPO, awx, wait_until
+from lab import REPO, wait_until
 from lab.plays import ANSIBLE_PLAYBOOK, DEPRECATION, TARGET_PYTHON
 
 BRIEF = {"ANSIBLE_STDOUT_CALLBACK": "gpulease.core.brief"}
@@ -205,7 +205,8 @@ def test_a_refusal_is_short_and_reaches_the_result_file(call, play, variables, r
     assert (run.result["here"]["reason"], run.result["here"]["exit_code"]) == (reason, None)
     assert words in run.result["here"]["msg"] and words in run.out
     assert max(map(len, run.out.splitlines())) < 600
-    assert not play.records()
+    assert play.state_dir.exists() == (reason == "setup_failed")
+    assert set(play.receipts()) <= {"train.setup"}  # it waits: the host ends that lease, not the play
 
 
 def test_a_refusal_inside_the_lease_is_told_by_one_task(call):
@@ -221,18 +222,6 @@ def test_a_result_file_that_cannot_be_written_is_refused_before_anything_is_done
     assert run.rc == 2
     assert run.err.startswith("gpulease_result_file: ") and len(run.err.splitlines()) == 1
     assert not play.state_dir.exists()
-
-
-def test_under_ansible_runner_the_file_is_written_and_the_failure_is_whole(play, tmp_path):
-    here = {"ansible_connection": "local", "ansible_python_interpreter": TARGET_PYTHON}
-    variables = {"train_command": "sh -c 'echo oops; exit 3'", "train_devices": "cpu", "train_need": "1MiB"}
-    variables.update(train_state_dir=str(play.state_dir), gpulease_result_file=str(tmp_path / "result.json"))
-    with awx.Job(tmp_path, "train.yml", {"all": {"hosts": {"here": here}}}, variables) as job:
-        assert job.wait().status == "failed", job
-    assert json.loads((tmp_path / "result.json").read_text())["here"]["exit_code"] == 3
-    (failure,) = [event["event_data"]["res"] for event in job.events if event.get("event") == "runner_on_failed"]
-    assert failure["log_tail"] == ["oops"]
-    assert "Nothing was paused." in job.output
 
 
 def test_an_earlier_result_does_not_outlast_a_run_that_matches_no_host(call):

@@ -82,9 +82,13 @@ def ran(job):
     return [event for event in job.events if event.get("event") in ("runner_on_ok", "runner_on_failed")]
 
 
-def test_a_failed_job_still_publishes_its_receipt(launch):
-    with launch(["one"], train_command="sh -c 'echo {{ 7*7 }}; exit 3'", train_pause="no") as job:
+def test_a_failed_job_still_publishes_its_receipt_and_the_result_file_and_its_failure_is_whole(launch, tmp_path):
+    given = {"train_command": "sh -c 'echo {{ 7*7 }}; exit 3'", "gpulease_result_file": str(tmp_path / "result.json")}
+    with launch(["one"], **given) as job:
         assert job.wait().status == "failed", job
+    assert json.loads((tmp_path / "result.json").read_text())["one"]["exit_code"] == 3
+    assert "Nothing was paused." in job.output
+    assert [event["event"] for event in ran(job)].count("runner_on_failed") == 1
     receipt = job.artifacts["gpulease_receipts"]["one"]
     assert (receipt["exit_code"], receipt["log_tail"]) == (3, ["{{ 7*7 }}"])
     failure = ran(job)[-1]["event_data"]["res"]
@@ -93,7 +97,9 @@ def test_a_failed_job_still_publishes_its_receipt(launch):
 
 def test_no_to_waiting_leaves_the_job_running(launch, play, tmp_path):
     command = f"sh -c 'while [ ! -e {tmp_path}/go ]; do sleep 0.05; done; sleep 2'"
-    with launch(["one"], train_command=command, train_wait="no", train_disconnect_timeout="1s") as job:
+    with launch(
+        ["one"], train_command=command, train_wait="no", train_pause="no", train_disconnect_timeout="1s"
+    ) as job:
         assert job.wait().status == "successful", job
     assert play.records()
     (tmp_path / "go").touch()

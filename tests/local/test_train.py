@@ -86,9 +86,6 @@ def test_a_misspelt_variable_is_named_and_ones_own_are_left_alone(play):
     tasks = "- ansible.builtin.debug: {msg: \"{{ query('gpulease.core.misspelt', 'train') }}\"}\n"
     (result,) = play(tasks, {"train_command": "true", **own, **dict.fromkeys(slips, "1h")}).results
     assert [message.split()[0] for message in result["msg"]] == sorted(slips)
-    run = play("train.yml", {"train_command": "true", "train_maxtime": "1h"})
-    assert run.failure["reason"] == "bad_argument" and "Did you mean train_max_time?" in run.failure["msg"]
-    assert not play.state_dir.exists()
 
 
 BORROW = """

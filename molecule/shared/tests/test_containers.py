@@ -52,14 +52,9 @@ def test_what_the_engine_would_refuse_is_refused_before_anything_is_paused(boot,
     preload = "env LD_PRELOAD=/opt/lab/sim-build/libsimgpu-preload.so SIMGPU_MEMORY=0=70G"
     host.unit("llm", f"{preload} llama-server -m /opt/lab/models/tiny.gguf --port 8080", user="alice")
     before = wait_until(driver.holders)
-    run = {"train_image": BUSYBOX, "train_command": "true", "train_need": "40G"}
-    for change, reason in (
-        ({"train_shm_size": "8G", "train_ipc": "host"}, "bad_argument"),
-        ({"train_image": "localhost/absent", "train_pull": "never"}, "image_missing"),
-    ):
-        play = host.playbook("train.yml", {**run, **change})
-        assert play.results[-1]["result"]["reason"] == reason, play
     cases = [
+        ({"shm_size": "8G", "ipc": "host"}, "bad_argument"),
+        ({"image": "localhost/absent", "pull": "never"}, "image_missing"),
         ({"image": f"{BUSYBOX}:Not A Tag"}, "image_missing"),
         ({"volumes": ["/no/such/folder:/data"]}, "path_missing"),
         ({"network": "nowhere"}, "bad_argument"),

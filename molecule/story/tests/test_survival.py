@@ -75,7 +75,7 @@ def test_every_way_to_run_a_job_on_python_39_and_none_inherits_the_callers_envir
     wait_until(lambda: story.completes(host, story.HAND_PORT), 90)
     wait_until(lambda: not host.ok("pgrep --full 'gpuleas[e]/.*/code/'"), what="the keeper to leave")
     wait_until(lambda: not host.out(marked), what=lambda: f"these marked processes to go: {host.out(marked)}")
-    (receipt,) = host.module("gpu_info", user=user)["receipts"]
+    (receipt,) = host.call("gpu_info", user=user)["receipts"]
     assert receipt["exit_code"] == 0
     assert not engine or host.out(f"{engine} ps --all --quiet", user) == ""
 
@@ -126,7 +126,7 @@ def test_a_server_that_does_not_return_is_named_until_it_is_forgotten(fresh):
     (failed,) = [event["result"] for event in play.results if event["result"]["failed"]]
     assert (failed["reason"], [step["name"] for step in failed["pending"]]) == ("restore_failed", ["fragile.service"])
     assert story.completes(host, story.HAND_PORT), "one failure must not keep the others down"
-    assert "Not given back: fragile.service" in host.module("gpu_info")["summary"]
+    assert "Not given back: fragile.service" in host.call("gpu_info")["summary"]
     run = host.playbook("gpulease.core.restore", {"restore_forget": "fragile.service"})
     assert run.rc == 0, run
     wait_until(lambda: not story.leftovers(host), what=lambda: story.leftovers(host))
