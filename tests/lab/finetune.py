@@ -26,7 +26,7 @@ SUPPLIES = "/srv/supplies"
 HERE = ["--devices", "cpu", "--need", "1GiB", "--env", "HF_HUB_OFFLINE=1", "--env", "OMP_NUM_THREADS=1"]
 PORT = 8080
 # Long enough to submit the run, load torch and take some steps. Give it more steps than fit in that.
-FIRST_TURN = 60
+FIRST_TURN = 90
 DOWNLOAD = """
 import sys, huggingface_hub
 wanted = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json", "vocab.json", "merges.txt"]
