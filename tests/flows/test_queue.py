@@ -217,6 +217,8 @@ def test_the_same_job_is_not_queued_twice_and_keeps_its_time_unless_it_is_given_
     assert (again["job_id"], again["starts_at"]) == (first["job_id"], first["starts_at"])
     assert again["attached"] and not again["changed"]
 
+    moved = submit(host, "a", at="+2h", queue=False)
+    assert moved["changed"] and moved["starts_at"] > first["starts_at"]
     assert submit(host, "a", at="now")["changed"]
     await_start(host, "a")
     assert submit(host, "a", at="now")["running"]

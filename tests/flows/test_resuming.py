@@ -48,6 +48,8 @@ def test_a_yield_gives_the_host_back_holds_up_the_queue_and_the_run_goes_on_as_t
     assert behind["waits_for"].startswith("the end of a yield") and waits_for(host, run) == behind["waits_for"]
     assert host.call("run", run=run)["outcome"] == "waiting"
     assert host.failure("lease", lease="a", devices=1, job="another")["reason"] == "busy"
+    assert "notices" not in host.call("process", lease="a", state="prepared", command="true")
+    assert submit(host, "a", window="00:00-23:59")["warnings"][-1].startswith("That run has started")
     assert "must wait" in host.call("process", lease="a", state="set_up", setup="true", command="true")["summary"]
 
     host.call("yield", duration=0)

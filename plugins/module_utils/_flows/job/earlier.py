@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from ..._lease.account import Account
-from ..._record import jobs, views
+from ..._record import jobs, tickets, views
 from ..._record.record_types import EndedJob, JobState
 from ..._system.errors import Failure
 
@@ -33,7 +33,7 @@ def unseen_lines(account: Account) -> list[str]:
         last = None if last["running"] or jobs.collected(account.lease.folder, last["job_id"]) else last
     else:
         last = unseen(account)
-    if last is None:
+    if last is None or any(one.id == last["job_id"] and one.is_waiting for one in tickets.of(account.store)):
         return []
     advice = f"This is a new run. To see that one, attach to the run {last['job_id']}."
     return [f"The last run ended while nobody was following it. {views.job_line(last)}", advice]

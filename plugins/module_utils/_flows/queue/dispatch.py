@@ -176,6 +176,8 @@ class _Look:
                 return
             self._look_at(time.time() + left)
         self._look_at(wait.until)
+        if is_due and (window := agenda.window_at(data, time.time())):  # it is then in nobody's way
+            self._look_at(window[1])
 
         def write(current: Ticket) -> None:
             if wait.what != current.data["waits_for"]:

@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from typing import Any, NamedTuple
 
@@ -12,12 +11,11 @@ from ..._lease.account import Account
 from ..._probe import selection
 from ..._probe.devices import read_devices
 from ..._probe.model import Device
-from ..._record import documents, joblog, jobs, tickets, views, waiting, work
+from ..._record import joblog, jobs, tickets, views, waiting, work
 from ..._record.record_types import FORMAT, JobState
 from ..._record.store import Store
-from ..._record.ticket_types import Progress, Request
-from ..._record.tickets import Ticket
-from ..._system import clock, commands, files, processes, wall
+from ..._record.ticket_types import Request
+from ..._system import clock, commands, wall
 from ..._system.errors import Failure, bad_argument
 from ..._system.quantities import show_duration, show_size
 from .. import acquire, leasing, options
@@ -28,7 +26,7 @@ from ..hold import flow as hold
 from ..job import flow as job_flow
 from ..job import launching, terms
 from ..pause import arguments
-from . import agenda, notify, rehearsal
+from . import agenda, entering, notify, rehearsal
 from .orders import PARTS, Orders
 
 OPTIONS: Options = {
@@ -70,19 +68,8 @@ def run(call: Call) -> None:
         return
     with leasing.enter(call) as account:
         run_id = _running_already(call, account, request)
-        if run_id is None:
-            known = tickets.of(store)
-            same = next((one for one in known if _is_same_job(one, request)), None)
-            if same is None and len(known) >= tickets.MOST_TICKETS:
-                advice = "Submit it when some have ended, or cancel some with the restore playbook."
-                raise Failure("queue_full", f"This account has {len(known)} runs queued, which is the limit. {advice}")
-            starting.ensure(store, how, call.warnings)
-            try:
-                run_id = _enter(
-                    call, store, request, same, {tickets.CALLS: orders.stored, **_notify_file(target)}, about
-                )
-            finally:
-                tickets.wake_starter(store)
+        secrets = {tickets.CALLS: orders.stored, **_notify_file(target)}
+        run_id = run_id or entering.enter(call, store, entering.Entry(request, about, secrets), how)
     _report(call, waiting.Trail(store, run_id))
 
 
@@ -157,11 +144,6 @@ def _check_parts(orders: Orders, devices: list[Device], is_picked: bool) -> None
             raise Failure("not_enough_memory", f"{need} is needed on {has}. Lower need, which is for each device.")
 
 
-def _is_same_job(ticket: Ticket, request: Request) -> bool:
-    is_open = not ticket.data["ending"] and waiting.goes_on(waiting.standing(ticket)[1])
-    return is_open and (ticket.name, ticket.data["key"]) == (request["name"], request["key"])
-
-
 def _running_already(call: Call, account: Account, request: Request) -> str | None:
     lease = account.open_lease
     step = work.running_job(lease) if lease else None
@@ -176,65 +158,6 @@ def _running_already(call: Call, account: Account, request: Request) -> str | No
 
 def _notify_file(target: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
     return {tickets.NOTIFY: {"format": FORMAT, **target, "env": commands.clean_environment()}} if target else {}
-
-
-def _enter(
-    call: Call,
-    store: Store,
-    request: Request,
-    same: Ticket | None,
-    secrets: dict[str, dict[str, Any]],
-    about: jobs.About,
-) -> str:
-    """The same job keeps its place. Until it has started, it takes on the new settings."""
-    if same:
-        call.result["attached"] = True
-        advice = "No new one is queued: for that, give it another name or other variables."
-        call.notice(f"The same job is queued already, as the run {same.id}. {advice}")
-        if same.data["lease"] or same.data["turns"]:
-            return same.id
-        if request["at_text"] == same.data["at_text"]:  # "01:00" still means the night that it meant
-            request["at"] = same.data["at"]
-        ticket = Ticket(store, {**same.data, **request, "waits_for": None, "starts_at": None})
-        call.changed = any(ticket.data.get(field) != same.data.get(field) for field in request)
-    else:
-        number = max((one.data["number"] for one in tickets.scan(store)[0]), default=0) + 1
-        heading = {"format": FORMAT, "id": os.urandom(6).hex(), "number": number, "submitted_at": clock.stamp()}
-        ticket = Ticket(store, {**heading, **request, **_no_progress()})  # type: ignore[typeddict-item]
-        call.changed = True
-    try:
-        os.makedirs(ticket.folder, 0o700, exist_ok=True)
-        files.sync_folder(tickets.queue_folder(store))
-        files.write_slot(jobs.path(ticket.folder, ticket.id, "about"), about)
-        os.close(jobs.open_log(ticket.folder, ticket.id))
-        for name, content in secrets.items():
-            documents.write_private(ticket.path(name), content)
-    except OSError as error:
-        raise documents.unwritable(ticket.folder, error) from error
-    ticket.save()  # last: the starter removes a folder without it
-    if not same:
-        wait = agenda.first_chance(request, time.time())
-        when = f" Its time is {wall.show(wait.until, time.time())}." if wait and wait.until else ""
-        call.notice(f"The host has the run {ticket.id}, and looks after it from here.{when}")
-    return ticket.id
-
-
-def _no_progress() -> Progress:
-    return {
-        "waits_for": None,
-        "starts_at": None,
-        "due_since": None,
-        "yielded_until": None,
-        "retry_at": None,
-        "false_starts": 0,
-        "lease": None,
-        "boot_id": processes.boot_id(),
-        "turns": [],
-        "told_of_trouble": False,
-        "ending": None,
-        "ended_in": None,
-        "outbox": [],
-    }
 
 
 def _report(call: Call, trail: waiting.Trail) -> None:
