@@ -23,8 +23,8 @@ _SLOWEST_RETRY = 120.0
 
 
 def main(folder: str) -> None:
-    if not os.path.isdir(folder):  # a boot trigger outlived its queue, and the look removes it
-        _look(folder, "start")
+    with suppress(OSError):  # a submission has yet to make it, or a boot trigger has outlived it
+        os.mkdir(folder, 0o700)
     if not daemons.become(folder, "starter"):
         return
     bell, cause, retry = daemons.Doorbell(folder, "starter"), "start", 0.5
@@ -32,6 +32,8 @@ def main(folder: str) -> None:
         plan = _look(folder, cause)
         ours = daemons.identity(folder, "starter")
         if not os.path.exists(os.path.join(folder, "starter.lock")) or (ours and ours.pid != os.getpid()):
+            if not plan:  # it died while it cleared up
+                _look(folder, cause)
             return  # the look has found the queue empty
         retry = 0.5 if plan else min(retry * 2, _SLOWEST_RETRY)
         cause = _sleep(bell, *(plan or (retry, [])))

@@ -49,6 +49,8 @@ def ensure(store: Store, how: Launcher, warnings: list[str]) -> None:
         "code": copy,
         "env": commands.clean_environment(),
     }
+    # The starter comes first, so that it cleans up if we die at any later line.
+    unit = _spawn(store, starter)
     try:
         os.makedirs(folder, 0o700, exist_ok=True)
         files.sync_folder(store.folder)
@@ -56,8 +58,7 @@ def ensure(store: Store, how: Launcher, warnings: list[str]) -> None:
             documents.write_private(os.path.join(folder, _FILE), starter)
     except OSError as error:
         raise documents.unwritable(folder, error) from error
-    # The starter comes first, so that it cleans up if we die at any later line.
-    _start(store, starter)
+    _await(store, starter, unit)
     trigger = _trigger(store)
     try:
         if trigger and not os.path.lexists(trigger[1]):
@@ -71,17 +72,19 @@ def ensure(store: Store, how: Launcher, warnings: list[str]) -> None:
 def revive(store: Store) -> None:
     """Under the lock. Without systemd, nobody else would."""
     if starter := read(store):
-        _start(store, starter)
+        _await(store, starter, _spawn(store, starter))
+    elif os.path.isdir(tickets.queue_folder(store)) and not tickets.folders(store):  # a submission was cut short
+        retire(store)
 
 
 def retire(store: Store) -> None:
     """Under the lock. The starter exits once it finds its lock file gone."""
     folder = tickets.queue_folder(store)
-    survival.remove_trigger(_trigger(store))
     for name in (f"{_FILE}.new", _FILE, "starter.wake", "starter.lock"):
         files.remove(os.path.join(folder, name))
     with suppress(OSError):  # a damaged ticket stays
         os.rmdir(folder)
+    survival.remove_trigger(_trigger(store))  # last: after a power cut in between, the starter repeats the rest
 
 
 def read(store: Store) -> StarterFile | None:
@@ -98,12 +101,17 @@ def _command(store: Store, starter: StarterFile) -> list[str]:
     return launcher.with_environment(starter["env"], [*python, "starter", tickets.queue_folder(store)])
 
 
-def _start(store: Store, starter: StarterFile) -> None:
-    folder = tickets.queue_folder(store)
-    if daemons.running(folder, "starter"):
-        return
+def _spawn(store: Store, starter: StarterFile) -> str | None:
+    """Returns the name of its unit; None if it runs already."""
+    if daemons.running(tickets.queue_folder(store), "starter"):
+        return None
     unit = f"gpulease-starter-{os.urandom(4).hex()}"  # the last one's may not have gone yet
     launcher.start(starter["launcher"], "gpulease queue", f"{unit}.service", _command(store, starter), restart=True)
-    if not clock.wait_for(lambda: daemons.running(folder, "starter"), daemons.START_TIMEOUT, slowest=0.01):
+    return unit
+
+
+def _await(store: Store, starter: StarterFile, unit: str | None) -> None:
+    folder = tickets.queue_folder(store)
+    if unit and not clock.wait_for(lambda: daemons.running(folder, "starter"), daemons.START_TIMEOUT, slowest=0.01):
         advice = "" if starter["launcher"] == "detached" else f" See the journal of {unit}."
         raise Failure("keeper_failed", f"The starter did not start within {daemons.START_TIMEOUT:g}s.{advice}")
