@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from flows.host import wait_until
-from flows.queueing import await_nothing_left, options, starter, submit
+from flows.queueing import await_nothing_left, await_start, ending, options, starter, submit
 
 
 @contextlib.contextmanager
@@ -45,6 +45,9 @@ def await_sleep(host):
     wait_until(lambda: is_asleep() and is_asleep())
 
 
+SAVING = ("_record.documents", "write_ticket")
+
+
 def test_a_first_submission_that_dies_before_its_ticket_leaves_nothing(host):
     crash(host, "queue", ("_record.documents", "write_private"), queue=True, **options("a"))
     await_nothing_left(host)
@@ -70,3 +73,28 @@ def test_a_look_that_dies_while_it_removes_the_queue_is_made_again(host):
     source.write_text(source.read_text().replace("starting.retire(", f"{once}; starting.retire("))
     host.call("lease", state="released", run=run)
     await_nothing_left(host)
+
+
+def test_a_sleeping_starter_hears_of_a_ticket_whose_submission_died(host):
+    submit(host, "later", at="+1h")
+    await_sleep(host)
+    crash(host, "queue", SAVING, queue=True, **options("a"))
+    await_start(host, "a")
+
+
+def test_a_cancellation_that_died_still_ends_in_a_receipt(host):
+    run = submit(host, "a", at="+1h")["job_id"]
+    await_sleep(host)
+    crash(host, "lease", SAVING, state="released", run=run)
+    assert ending(host, run)["stopped_by"] == "cancelled"
+    await_nothing_left(host)
+
+
+def test_a_run_goes_on_although_the_call_that_ended_its_yield_died(host):
+    submit(host, "a", resumable=True)
+    await_start(host, "a")
+    host.call("yield", duration="1h")
+    wait_until(lambda: "the end of a yield" in host.call("run")["waits_for"])
+    await_sleep(host)
+    crash(host, "yield", SAVING, duration=0)
+    await_start(host, "a", times=2)

@@ -40,6 +40,7 @@ def begin(call: Call, account: Account) -> list[Ticket]:
     if call.check_mode:
         call.summary += [f"Would cancel the run {one.id} ({one.name})." for one in found if one.is_waiting]
         return found
+    tickets.wake_starter(account.store)  # first, so that it does the rest if we die. Its look waits for the lock
     for ticket in found:
         settling.give_up(ticket, settling.CANCELLED)
     return found

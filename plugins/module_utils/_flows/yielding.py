@@ -115,8 +115,8 @@ def _interrupt(call: Call, account: Account, chosen: list[Ticket], leases: list[
 
 
 def _put_off(account: Account, chosen: list[Ticket], seconds: float) -> None:
+    tickets.wake_starter(account.store)  # first, in case we die. Its look waits for the lock
     for ticket in filter(None, (tickets.load(account.store, one.id) for one in chosen)):
         ticket.data["yielded_until"] = tickets.after(seconds) if seconds else None
         ticket.data["starts_at"] = None
         ticket.save()
-    tickets.wake_starter(account.store)

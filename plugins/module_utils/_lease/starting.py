@@ -59,6 +59,7 @@ def ensure(store: Store, how: Launcher, warnings: list[str]) -> None:
     except OSError as error:
         raise documents.unwritable(folder, error) from error
     _await(store, starter, unit)
+    tickets.wake_starter(store)  # now, in case we die once the ticket is written. Its look waits for the lock
     trigger = _trigger(store)
     try:
         if trigger and not os.path.lexists(trigger[1]):
