@@ -98,3 +98,14 @@ def test_a_run_goes_on_although_the_call_that_ended_its_yield_died(host):
     await_sleep(host)
     crash(host, "yield", SAVING, duration=0)
     await_start(host, "a", times=2)
+
+
+def test_a_look_removes_a_lease_whose_record_was_never_written(host):
+    submit(host, "later", at="+1h")
+    (leases,) = host.state_dir.glob("*/leases")
+    begun = leases / "a.0123456789abcdef"
+    begun.mkdir()
+    (begun / "record.spare").touch()
+    submit(host, "a")
+    await_start(host, "a")
+    assert not begun.exists()

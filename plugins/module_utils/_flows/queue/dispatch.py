@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..._lease import policy, settling, starting, survival
+from ..._lease import policy, receipt, settling, starting, survival
 from ..._lease.account import Account
 from ..._record import daemons, documents, tickets, work
 from ..._record.lease import Lease
@@ -105,6 +105,9 @@ class _Look:
         for folder in tickets.folders(self.store):
             if not os.path.lexists(os.path.join(folder, documents.TICKET)):  # its submission or removal was cut short
                 shutil.rmtree(folder, ignore_errors=True)
+        for folder in self.store.folders():  # the power went before a worker had written its lease's record
+            if not any(os.path.lexists(os.path.join(folder, name)) for name in (documents.RECORD, documents.RECEIPT)):
+                receipt.clear_up(folder)
         for ticket in tickets.scan(self.store)[0]:
             with self._on_its_own(ticket):
                 for lease in self.account.leases:  # a worker died between opening its lease and saying so
