@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 from .common import wait_until
-from .faults import crew
+from .faults import crew, rounds
 from .faults.borrow import NEED, Borrow, job_command
 from .faults.mishaps import MISHAPS
 from .faults.rig import DEVICES, IDLE_TIMEOUT, KINDS, SECRET, is_job, servers_on
@@ -155,19 +155,56 @@ def report(table):
     return "\n".join([*lines, legend])
 
 
+def run_rounds(rigs, trials, say=print):
+    """Each trial is the arguments of a Round. Returns what was done, the mishaps that struck, and the failures."""
+    did, struck, failures = Counter(), Counter(), []
+
+    def one(rig, arguments):
+        trial = rounds.Round(rig, *arguments)
+        _unused, problems = crew.guarded(rig, trial.run, broken=None)
+        did.update(trial.did, rounds=1, lost=sum(problem.startswith("lost") for problem in problems))
+        struck.update(trial.struck)
+        if problems:
+            failures.append(f"round {arguments[1]} ({trial}): {'; '.join(problems)}")
+            say(f"FAILED {failures[-1]}\n{rig.evidence()}")
+            rig.rebuild()
+        if did["rounds"] % 10 == 0:
+            say(f"{did['rounds']} of {len(trials)} rounds, {len(failures)} failed")
+
+    with contextlib.suppress(KeyboardInterrupt):  # report what has run
+        crew.share(rigs, trials, one)
+    return did, struck, failures
+
+
+def _soak_queue(trials, options):
+    began = time.monotonic()
+    with Lab() as lab:
+        did, struck, failures = run_rounds(crew.rigs(lab, options.hosts), trials)
+    print("", *failures, f"{'mishap':20}{'struck':>9}", sep="\n")
+    print(*(f"{name:20}{struck[name]:9}" for name in rounds.MISHAPS), sep="\n")
+    print(", ".join(f"{did[name]} {name}" for name in ("runs", "starts", "resumed", "yields", "cancelled")) + ".")
+    counts = f"{did['rounds']} rounds, {len(failures)} failed, {did['lost']} services lost"
+    print(f"Seed {options.seed}: {counts}, in {time.monotonic() - began:.0f} s.")
+    return 1 if failures or did["rounds"] < options.count else 0
+
+
 def main():
     if "--generated" in sys.argv:
         return generated.main([word for word in sys.argv[1:] if word != "--generated"])
     parser = argparse.ArgumentParser(prog="python -m lab.soak", description=__doc__)
     parser.add_argument("--generated", action="store_true", help="compose the hosts at random; has its own --help")
-    parser.add_argument("--count", type=int, default=1000)
+    queued = "--queue" in sys.argv
+    parser.add_argument("--queue", action="store_true", help="rounds of queued runs, yields and cancellations")
+    parser.add_argument("--count", type=int, default=200 if queued else 1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--first", type=int, default=1, help="the first borrow's number, to repeat one that failed")
-    parser.add_argument("--fault", choices=MISHAPS, help="only this one")
+    parser.add_argument("--fault", choices=rounds.MISHAPS if queued else MISHAPS, help="only this one")
     parser.add_argument("--hosts", type=int, default=4)
     options, began = parser.parse_args(), time.monotonic()
     sys.stdout.reconfigure(line_buffering=True)
     trials = [(options.seed, options.first + number, options.fault) for number in range(options.count)]
+    if queued:
+        return _soak_queue(trials, options)
     with Lab() as lab:
         table, failures = run(crew.rigs(lab, options.hosts), trials)
     print("", *failures, report(table), sep="\n")

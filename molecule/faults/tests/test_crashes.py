@@ -12,7 +12,7 @@ from lab.faults.rig import DEVICES
 
 
 def test_the_verdict_sees_a_lost_and_a_doubled_service_a_signal_and_a_leftover(rig, monkeypatch):
-    monkeypatch.setattr(rig, "await_quiet", lambda: None)
+    monkeypatch.setattr(rig, "await_quiet", lambda patience: None)
     (first,) = rig.copies("process")
     rig.host.systemctl("stop llm", "alice")
     rig.start(["process"])

@@ -22,7 +22,7 @@
 
 /* Shared with rig.py. */
 static struct {
-    int64_t clock_shift, skipped, engine_hangs, stop_lags, countdown, crashed;
+    int64_t clock_shift, skipped, engine_hangs, stop_lags, countdown, crashed, cuts_power;
     char target[200];
 } *control;
 static const char *role;
@@ -39,8 +39,8 @@ static const char *role_of(int argc, char **argv) {
     if (argc == 1) return "module"; /* Ansible pipes it in */
     if (argc > 3 && strstr(argv[2], FOLDER "/call.py")) return argv[3];
     if (argc > 3 && strstr(argv[3], "/shim.py")) return "shim";
-    if (argc > 4 && strstr(argv[3], "/code/")) return strcmp(argv[4], "loop") ? argv[4] : "keeper";
-    return NULL;
+    if (argc < 5 || !strstr(argv[3], "/code/")) return NULL;
+    return !strcmp(argv[4], "loop") ? "keeper" : !strcmp(argv[4], "dispatch") ? "look" : argv[4];
 }
 
 __attribute__((constructor)) static void begin(int argc, char **argv) {
@@ -63,8 +63,23 @@ __attribute__((constructor)) static void begin(int argc, char **argv) {
 /* For a module that call.py has forked. */
 void fault_adopt(void) { owner = getpid(); }
 
+/* A look's child becomes a process of its own by taking its lock. */
+static void name_child(const char *file) {
+    if (!role || strcmp(role, "look") || getpid() == owner) return;
+    if (!strcmp(file, "worker.lock")) role = "worker", owner = getpid();
+    if (!strcmp(file, "sender.lock")) role = "sender", owner = getpid();
+}
+
+/* A target that ends in a space stands for every point that begins so. */
+static int is_target(const char *label) {
+    size_t size = strlen(control->target);
+    return size && !strncmp(label, control->target, control->target[size - 1] == ' ' ? size : size + 1);
+}
+
 /* Traces a point, with its ids blanked, and says whether it is the one to die at. */
 static int reached(const char *call, const char *what) {
+    /* From the crash until the rig has cut the power, nobody gets past a point. */
+    while (control->cuts_power && __atomic_load_n(&control->crashed, __ATOMIC_SEQ_CST)) usleep(50000);
     char label[sizeof control->target], *end = label + snprintf(label, 80, "%s %s ", role, call);
     for (size_t run; *what && end < label + sizeof label - 2; what += run >= 8 ? run : 1) {
         run = strspn(what, "0123456789abcdef");
@@ -75,7 +90,7 @@ static int reached(const char *call, const char *what) {
     REAL(write)(trace, label, end + 1 - label);
     close(trace);
     *end = 0, errno = saved;
-    return !strcmp(label, control->target) && !__atomic_sub_fetch(&control->countdown, 1, __ATOMIC_SEQ_CST);
+    return is_target(label) && !__atomic_sub_fetch(&control->countdown, 1, __ATOMIC_SEQ_CST);
 }
 
 static void crash(void) {
@@ -108,7 +123,7 @@ int open64(const char *path, int flags, ...) {
     va_start(rest, flags);
     int mode = va_arg(rest, int);
     va_end(rest);
-    if (flags & O_CREAT) file_point("create", path, 0);
+    if (flags & O_CREAT) name_child(basename(path)), file_point("create", path, 0);
     return REAL(open64)(path, flags, mode);
 }
 
@@ -132,6 +147,19 @@ int symlink(const char *from, const char *to) { return file_point("symlink", to,
 int unlink(const char *path) { return file_point("unlink", path, 1), REAL(unlink)(path); }
 int mkdir(const char *path, mode_t mode) { return file_point("mkdir", path, 0), REAL(mkdir)(path, mode); }
 int mkfifo(const char *path, mode_t mode) { return file_point("mkfifo", path, 0), REAL(mkfifo)(path, mode); }
+
+/* Folders are also removed when old receipts are pruned, which no story can repeat. So only the queue's count. */
+int rmdir(const char *path) {
+    if (role && strstr(path, "/queue")) file_point("rmdir", path, 1);
+    return REAL(rmdir)(path);
+}
+
+int unlinkat(int folder, const char *name, int flags) {
+    char link[40], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", folder);
+    if (role && readlink(link, path, sizeof path - 1) > 0 && strstr(path, "/queue/")) point("unlink", name);
+    return REAL(unlinkat)(folder, name, flags);
+}
 
 /* An act has two points: just before it, and just after, when it is under way and nobody has recorded that. */
 static long signalled(int number, long result) {

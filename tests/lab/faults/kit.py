@@ -9,7 +9,7 @@ from ..common import HERE, LabError, call
 
 FOLDER = "/home/faults"
 GCC = ("gcc", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wno-unused-result")
-MODULES = ("gpu_lease", "llm_pause", "gpu_process", "gpu_container", "gpu_hold", "gpu_info")
+MODULES = ("gpu_lease", "llm_pause", "gpu_process", "gpu_container", "gpu_hold", "gpu_info", "gpu_queue", "gpu_yield")
 # Compiling is most of what a module call costs, so the host's Python does it once.
 COMPILE = """
 import glob, importlib.util, marshal, zipfile
@@ -48,7 +48,8 @@ def compile_witness(folder):
 def _compile(folder):
     call(*GCC, "-shared", "-fPIC", "-o", folder / "inject.so", HERE / "faults" / "inject.c")
     compile_witness(folder)
-    shutil.copy(HERE / "faults" / "call.py", folder)
+    for name in ("call.py", "job.sh"):
+        shutil.copy(HERE / "faults" / name, folder)
 
 
 def _fetch_payloads(host, folder):

@@ -51,7 +51,7 @@ class Control(ctypes.Structure):
     _fields_ = (
         *(
             (name, ctypes.c_int64)
-            for name in ("clock_shift", "skipped", "engine_hangs", "stop_lags", "countdown", "crashed")
+            for name in ("clock_shift", "skipped", "engine_hangs", "stop_lags", "countdown", "crashed", "cuts_power")
         ),
         ("target", ctypes.c_char * 200),
     )
@@ -193,10 +193,16 @@ class Rig:
         codes = self.host.out(["curl", "-s", "--max-time", "20", "-w", "%{http_code}\n", *urls], check=False).split()
         return [name for name, code in zip(PORTS, codes or [""] * len(PORTS)) if not code.endswith("200")]
 
+    def stored(self, pattern):
+        """What matches in the account's state folder."""
+        home = "/var/lib" if self.user == "root" else f"/home/{self.user}/.local/state"
+        while True:
+            with contextlib.suppress(FileNotFoundError):  # a folder went while it was read
+                return list(self.path(self.state_dir or f"{home}/gpulease").glob(f"*/{pattern}"))
+
     def new_folders(self):
         """Of this trial's leases."""
-        home = "/var/lib" if self.user == "root" else f"/home/{self.user}/.local/state"
-        stores = self.path(self.state_dir or f"{home}/gpulease").glob("*/leases")
+        stores = self.stored("leases")
         return [store / name for store in stores for name in sorted(set(os.listdir(store)) - self.earlier)]
 
     def open_leases(self):
@@ -214,6 +220,7 @@ class Rig:
     def leftovers(self):
         # Processes first: by the time an orphaned systemd-run has gone, its unit is there to be seen.
         found = [f"process {line}" for line in self.busy()]
+        found += [f"folder {path.name}" for path in (*self.stored("queue"), *self.stored("queue/*/"))]
         for folder in self.new_folders():
             with contextlib.suppress(FileNotFoundError):
                 for path in folder.iterdir():
@@ -238,21 +245,21 @@ class Rig:
             with contextlib.suppress(OSError):
                 yield from re.findall(r"gpulease-server-\w+\.service", self.path(f"/proc/{pid}/cgroup").read_text())
 
-    def await_quiet(self):
+    def await_quiet(self, patience=PATIENCE):
         def quiet():
             self.skip_idle_time()
             return not self.open_leases() and not self.leftovers()
 
         with contextlib.suppress(TimeoutError):
-            wait_until(quiet, PATIENCE, interval=0.1)
+            wait_until(quiet, patience, interval=0.1)
 
-    def verdict(self, kinds, containers=False):
+    def verdict(self, kinds, containers=False, patience=PATIENCE):
         """Wait for the host to finish by itself, and list every broken promise. `kinds` may have been paused."""
-        self.await_quiet()
+        self.await_quiet(patience)
         problems = [f"lost: {name} does not answer" for name in self.silent()]
         if left := self.leftovers():
             # In mid-exec a crashed module's systemd-run has no command line, so the host can look quiet too soon.
-            self.await_quiet()
+            self.await_quiet(patience)
             left = self.leftovers()
         problems += [f"left behind: {item}" for item in left]
         copies = {name: self.copies(name) for name in PORTS}
