@@ -12,6 +12,7 @@ version_added: 0.2.0
 description:
   - Each resumable job of this account gets SIGTERM and its grace. What it paused is then restored and audited.
   - Those runs, and the waiting ones, start only when the time is up. So does any other that waits for their devices.
+  - A hold that a queued run has left ends too. Other holds and pauses stay, with a warning.
   - A job that is not resumable is left running. If that leaves nothing to interrupt, this fails with C(not_resumable).
 author: gpulease contributors (@gpulease)
 attributes:
@@ -24,8 +25,8 @@ attributes:
 options:
   duration:
     description:
-      - How long the host is given back, counted from the end of the restore. It replaces the time of an earlier yield.
-      - With V(0), nothing is interrupted, and an earlier yield ends now.
+      - How long the host is given back, with a unit, counted from the end of the restore.
+      - An account has one yield. A later one sets its time anew, and adds to what it covers. V(0) ends it now.
     type: raw
     default: 1h
   lease:

@@ -16,6 +16,9 @@ _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 # Text as it was typed; True for a flag without a value; False for --no-NAME.
 Value = Union[str, bool]
 
+# As from a shell variable that is not set. Taken as left out, `--at` would start the run now.
+_EMPTY_WORDS = {"at": "start time", "notify": "URL to notify", "for": "duration"}
+
 
 class Call(NamedTuple):
     verb: Verb
@@ -67,8 +70,9 @@ def parse(verb: Verb, words: list[str]) -> Call:
     if command and "command" in given:
         raise Mistake("give the job after -- or with --command, not both.")
     # From an unset shell variable. It would mean the default, which for `stop` is everything.
-    if empty := [name for name in ("name", "run", "limit", "inventory", "file") if "" in given.get(name, [])]:
-        raise Mistake(f"the {empty[0]} is empty. Give one, or leave it out.")
+    needs_text = ("name", "run", "limit", "inventory", "file", "window", *_EMPTY_WORDS)
+    if empty := [name for name in needs_text if "" in given.get(name, [])]:
+        raise Mistake(f"the {_EMPTY_WORDS.get(empty[0], empty[0])} is empty. Give one, or leave it out.")
     return Call(verb, known, plain[0], given, command)
 
 

@@ -68,7 +68,7 @@ REACHING = (
     Flag("inventory", Kind.LIST, "An Ansible inventory, in which HOST is a pattern.", value="PATH"),
     Flag("limit", Kind.TEXT, "Only those of the hosts that also match this.", value="PATTERN"),
     Flag("forks", Kind.TEXT, "How many hosts to work on at once.", value="N"),
-    Flag("user", Kind.TEXT, "The account to log in as.", value="NAME"),
+    Flag("user", Kind.TEXT, "The account to log in as, unless the inventory names one.", value="NAME"),
     Flag("private-key", Kind.TEXT, "The SSH key to log in with.", value="FILE"),
     Flag("ask-pass", Kind.SWITCH, "Ask once for the SSH password."),
     Flag("ssh-common-args", Kind.TEXT, "More options for ssh, such as '-J gate.example.org'.", value="OPTIONS"),

@@ -94,6 +94,19 @@ def test_a_command_is_told_when_a_run_cannot_start_or_is_cancelled(host):
     assert "Job a could not start." in text and "The setup failed" in text and "private" not in text
 
 
+def test_it_is_told_that_a_hold_keeps_the_server_paused_and_of_what_is_down_after_that(host):
+    url, got = webhook()
+    host.server("0=30G")
+    bystander = host.server(None, port=8001, command="vllm serve other")
+    begin(host, "a", notify=url, hold={"size": "60G", "ttl": "1h", "after_job": True})
+    finish(host, "a")
+    assert "is still paused" in wait_until(lambda: got)[0]["message"]
+    kill(bystander.pids()[0])
+    host.call("lease", lease="a", state="released")
+    await_nothing_left(host)
+    assert [one["event"] for one in got] == ["ended", "missing"]
+
+
 def test_it_is_told_of_what_a_turn_leaves_down_and_of_a_server_that_will_not_come_back(host):
     url, got = webhook()
     server = host.server("0=30G")

@@ -193,10 +193,11 @@ def test_what_can_be_known_at_the_submission_is_refused_then_and_leaves_nothing(
         ({"at": 1320}, "bad_argument", "quote it"),
         ({"window": "22:00:00-22:00:10"}, "bad_argument", "no time to run"),
         ({"notify": "ntfy.example.org/topic"}, "bad_argument", "https://"),
+        ({"notify": "me:pw@ntfy.example.org:8080/topic?auth=x"}, "bad_argument", "https://"),
     ):
         refused = host.failure("queue", queue=True, **options("b", **wrong))
         assert (refused["reason"], refused["changed"]) == (reason, False) and words in refused["msg"], refused
-    assert "Would leave" in submit(host, "b", check=True)["summary"]
+    assert "Would queue" in submit(host, "b", check=True)["summary"]
     assert status(host)["queue"] == []
 
 
@@ -218,7 +219,7 @@ def test_the_same_job_is_not_queued_twice_and_keeps_its_time_unless_it_is_given_
     assert again["attached"] and not again["changed"]
 
     moved = submit(host, "a", at="+2h", queue=False)
-    assert moved["changed"] and moved["starts_at"] > first["starts_at"]
+    assert "It has the new settings. Its time is" in moved["notices"][-1] and moved["starts_at"] > first["starts_at"]
     assert submit(host, "a", at="now")["changed"]
     await_start(host, "a")
     assert submit(host, "a", at="now")["running"]
@@ -238,7 +239,7 @@ def test_a_start_that_the_host_slept_through_is_made_up_for_within_an_hour_and_n
     runs = {late: submit(host, f"late{late}", at="+1h")["job_id"] for late in (3700, 3500)}
     kill(freeze_starter(host))
     for late, run in runs.items():
-        edit_ticket(host, run, at=time.time() - late)
+        edit_ticket(host, run, at=time.time() - late, starts_at=time.time() - late)
     host.call("lease", state="released")
 
     assert ending(host, runs[3700])["failure"]["reason"] == "missed_start"

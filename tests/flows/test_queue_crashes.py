@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from flows.host import wait_until
-from flows.queueing import await_nothing_left, await_start, ending, options, starter, submit
+from flows.queueing import await_nothing_left, await_start, ending, options, stored_pid, submit
 
 
 @contextlib.contextmanager
@@ -36,7 +36,7 @@ def crash(host, flow, after, **given):
 
 def await_sleep(host):
     """One look can follow another, so the starter must also be asleep with no child."""
-    pid = starter(host)
+    pid = stored_pid(host, "*/queue/starter.lock")
     task = Path(f"/proc/{pid}/task/{pid}")
 
     def is_asleep():
@@ -96,7 +96,7 @@ def test_a_run_goes_on_although_the_call_that_ended_its_yield_died(host):
     host.call("yield", duration="1h")
     wait_until(lambda: "the end of a yield" in host.call("run")["waits_for"])
     await_sleep(host)
-    crash(host, "yield", SAVING, duration=0)
+    crash(host, "yield", ("_system.files", "remove"), duration=0)
     await_start(host, "a", times=2)
 
 

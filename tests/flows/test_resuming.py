@@ -2,6 +2,7 @@
 """Runs that give the host back in mid-run, and go on later."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -68,6 +69,36 @@ def test_a_yield_gives_the_host_back_holds_up_the_queue_and_the_run_goes_on_as_t
     assert [one["job_id"] for one in status(host)["runs"]].count(run) == 1
 
 
+def test_a_yield_outlasts_its_run_and_covers_only_its_devices_until_it_is_widened(host):
+    server = host.server("0=30G")
+    run = begin(host, "a", resumable=True)
+    behind = submit(host, "b")["job_id"]
+    assert "no unit" in host.failure("yield", duration=2)["msg"]
+    assert host.call("yield", lease="a")["yielded"] == [run, behind]
+    host.call("lease", state="released", run=run)
+    host.call("lease", state="released", run=behind)
+    await_nothing_left(host)
+
+    # Its time comes during the yield, so the yield's end is the time that it is given.
+    fixed = submit(host, "c", at="+10s")
+    assert fixed["waits_for"].startswith("the end of a yield") and re.search(", in (1h|59m)", fixed["notices"][-1])
+    other = begin(host, "d", devices=1, resumable=True)
+    assert server.healthy()
+    assert host.call("yield", duration="2h")["yielded"] == [fixed["job_id"], other]
+    assert "The yield is over too." in host.call("lease", state="released", all=True)["summary"]
+    assert not list(host.state_dir.glob("*/yield.json"))
+
+
+def test_a_yield_ends_the_hold_after_a_queued_run_and_names_a_pause_that_it_leaves(host):
+    server, other = host.server("0=30G"), host.server("1=30G", port=8001, command="vllm serve other")
+    run = begin(host, "a", hold={"size": "60G", "ttl": "1h", "after_job": True})
+    host.call("by_hand", lease="mine", devices=1)
+    finish(host, "a")
+    ending(host, run)
+    (warning,) = host.call("yield")["warnings"]
+    assert server.healthy() and not other.listening() and warning.startswith("The lease mine stays, with vllm")
+
+
 def test_a_job_that_is_not_resumable_is_not_yielded(host):
     assert not host.call("yield")["changed"]
     run = begin(host, "a")
@@ -115,7 +146,7 @@ def test_a_failure_and_a_stop_are_final(host):
 def test_max_time_counts_running_time_only(host):
     run = begin(host, "a", resumable=True, job_options={"max_time": 4})
     time.sleep(1)
-    host.call("yield", duration=4)
+    host.call("yield", duration="4s")
     end = ending(host, run)
     first, second = (turn["running_seconds"] for turn in end["receipt"]["run"]["turns"])
     assert end["stopped_by"] == "max_time" and first >= 1 and first + second >= 3.8 and second < 4

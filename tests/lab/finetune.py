@@ -88,8 +88,6 @@ def interrupted(lab, host, project, job):
     out = project / "gpulease-results/gpu1/train/out"
     plain = json.loads((out / "metrics.json").read_text())
     shutil.rmtree(out)
-    host.unit("llm", llama(PORT, "0=60G"), "alice")
-    await_health(host, PORT)
     host.run("sync")
     on_the_card = ["--devices", "0", "--need", "60GiB", *HERE[4:], "--grace", "30s", "--detach", "--fetch", "out"]
     window = night.window(closes_in=30 + FIRST_TURN)
@@ -116,7 +114,10 @@ def main():
         sys.exit(unavailable())
     folder = supplies(given.torch)
     with Lab() as lab:
-        host = lab.add(name="gpu1", shared=[SUPPLIES])
+        host = lab.add(name="gpu1", profile="nvidia-1" if given.interrupt else None, shared=[SUPPLIES])
+        if given.interrupt:
+            host.unit("llm", llama(PORT, "0=60G"), "alice")
+            await_health(host, PORT)
         equip(lab, host, folder)
         project = Path(
             shutil.copytree(EXAMPLE, lab.folder / "finetune", ignore=shutil.ignore_patterns(".venv", "gpulease-*"))

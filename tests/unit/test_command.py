@@ -213,6 +213,7 @@ def test_a_host_is_an_ssh_destination(destination, name, user, port):
         ("gpu1 run", "", "a verb comes first"),
         ("run", "", "name the host"),
         ("stop '' -i a,", "", "name the host"),
+        ("run h --at '' -- true", "", "the start time is empty"),
         ("stop h ''", "", "the name is empty"),
         ("run h", "", "give the job's command after --"),
         ("run h python train.py --lr 1", "", "put -- before"),

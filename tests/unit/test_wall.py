@@ -38,6 +38,7 @@ def at(text):
         ("10:15pm", "2027-01-03T22:15:00+01:00"),
         ("21:29:59", "2027-01-04T21:29:59+01:00"),
         ("tomorrow 22:00", "2027-01-04T22:00:00+01:00"),
+        ("today 22:00", "2027-01-03T22:00:00+01:00"),
         ("now", EVENING),
         ("+2h", "2027-01-03T23:30:00+01:00"),
         ("in 1 hour 30 min", "2027-01-03T23:00:00+01:00"),
@@ -121,4 +122,4 @@ def test_a_run_with_a_time_and_a_window_waits_for_both():
         wait = agenda.first_chance(request(window=night, at=at(f"2027-{start}+01:00")), now)
         assert wait.until == at(f"2027-{meant}+01:00")
     assert wait.what == "its window, 22:00-07:00, which opens at 2027-01-03 22:00 CET (UTC+01:00)."
-    assert not agenda.has_missed_its_start(request(window=night, at=now - 86400), now)
+    assert not agenda.has_missed_its_start(request(window=night, at=now - 86400), None, now)

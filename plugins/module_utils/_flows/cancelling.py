@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from .._lease import settling
 from .._lease.account import Account
-from .._record import jobs, runs, tickets, views, waiting, work_folder
+from .._record import jobs, runs, tickets, views, waiting, work_folder, yields
 from .._record.lease import Lease
 from .._record.runs import Run
 from .._record.tickets import Ticket
@@ -30,7 +30,7 @@ def leases_of_run(call: Call, account: Account) -> list[Lease]:
 def begin(call: Call, account: Account) -> list[Ticket]:
     """Before any lease closes, or the next of them would take it over. A token means one lease, and no run."""
     params, found = call.params, tickets.of(account.store)
-    if params["token"] or params["keep_work"] or not found:
+    if params["token"] or params["keep_work"]:
         return []
     if not options.blank(params["run"]):
         found = tickets.meant(found, None, run_meant(call, account).job_id)
@@ -43,6 +43,9 @@ def begin(call: Call, account: Account) -> list[Ticket]:
     tickets.wake_starter(account.store)  # first, so that it does the rest if we die. Its look waits for the lock
     for ticket in found:
         settling.give_up(ticket, settling.CANCELLED)
+    if params["all"]:  # last, or a run might start that we were about to cancel
+        call.summary += ["The yield is over too."] if yields.current(account.store) else []
+        yields.end(account.store)
     return found
 
 

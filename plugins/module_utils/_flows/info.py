@@ -137,7 +137,7 @@ def _read_queue(call: Call, store: Store, indexes: status.Indexes) -> list[str]:
             problems.append(f"Cannot read the ticket in {ticket.folder}: {explain(error)}")
     call.result["queue"] += entries
     if entries and not daemons.running(tickets.queue_folder(store), "starter"):
-        problems.append("The starter is not running, so none of these starts. The next changing call starts it.")
+        problems.append("The starter is not running, so none of these starts. Your next run, yield or stop starts it.")
     return [*status.queue_lines(entries, indexes, with_owner=store.owner != os.geteuid()), *problems]
 
 

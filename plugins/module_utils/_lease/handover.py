@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 
-from .._record import daemons, tickets
+from .._record import daemons, tickets, yields
 from .._record.lease import Lease
 from .._record.store import Store
 from .._system import clock
@@ -40,5 +40,6 @@ def _starter_runs(store: Store) -> bool:
 
 
 def _someone_is_due(store: Store) -> bool:
-    waiting = (one.data for one in tickets.of(store) if not one.data["lease"] and not one.data["ending"])
-    return any((one["starts_at"] or 0) <= time.time() for one in waiting) and _starter_runs(store)
+    waiting = (one for one in tickets.of(store) if not one.data["lease"] and not one.data["ending"])
+    due = (one for one in waiting if (one.data["starts_at"] or 0) <= time.time())
+    return any(not yields.holds_up(yields.current(store), one) for one in due) and _starter_runs(store)

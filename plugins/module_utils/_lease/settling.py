@@ -54,6 +54,7 @@ def count_false_start(ticket: Ticket, failure: Failure, *, at_once: bool = False
 def settle(ticket: Ticket) -> Receipt | None:
     """Returns its receipt if that ends it."""
     if ticket.data["ended_in"]:
+        _mind_hold(ticket)
         return None
     if folder := ticket.lease_folder:
         if lease := load(folder):
@@ -65,7 +66,7 @@ def settle(ticket: Ticket) -> Receipt | None:
 
 
 def discard_if_done(ticket: Ticket) -> None:
-    if ticket.data["ended_in"] and not ticket.data["outbox"]:
+    if ticket.data["ended_in"] and not ticket.data["outbox"] and not ticket.data["lease"]:
         for name in (tickets.CALLS, tickets.NOTIFY):
             files.remove(ticket.path(name))
         shutil.rmtree(ticket.folder, ignore_errors=True)
@@ -73,20 +74,39 @@ def discard_if_done(ticket: Ticket) -> None:
 
 def _mind_open_lease(ticket: Ticket, lease: Lease) -> None:
     job = next((one for one in lease.record["jobs"] if one["job_id"] == ticket.id), None)
-    if stuck := [step for step in lease.steps if "error" in step]:
-        if not ticket.data["told_of_trouble"]:
-            ticket.data["told_of_trouble"] = True
-            _notify(ticket, notices.stuck(ticket, jobs.latest(lease), stuck))
-            ticket.save()
-    elif policy.reason_to_release(lease):
+    if _is_stuck(ticket, lease) or policy.reason_to_release(lease):
         return
-    elif job and not ticket.resumes_after(job):  # a hold keeps the lease
-        _close(ticket, lease.folder, notices.ended(ticket, job, None))
+    if job and not ticket.resumes_after(job):  # a hold keeps the lease
+        _close(ticket, lease.folder, notices.ended(ticket, job, None, lease), is_held=True)
     elif job or ticket.data["ending"]:
         close_lease(lease, "its run was interrupted" if job else "its run has ended")
     elif not lease.jobs and not daemons.running(ticket.folder, "worker"):
         count_false_start(ticket, Failure("internal_error", "The process that was starting it died."), at_once=True)
         close_lease(lease, "its run could not start")
+
+
+def _mind_hold(ticket: Ticket) -> None:
+    """Its run has ended, but how the host is given back after its hold may still need a notice."""
+    if not (folder := ticket.lease_folder):
+        return
+    lease = load(folder)
+    if lease and (job := jobs.latest(lease)) and job["job_id"] == ticket.id:  # else another run has taken it over
+        _is_stuck(ticket, lease)
+        return
+    if not lease and (left := ticket.store.receipt(folder)) and left.get("missing"):
+        _notify(ticket, notices.missing(ticket, left))
+    ticket.data["lease"] = None
+    ticket.save()
+
+
+def _is_stuck(ticket: Ticket, lease: Lease) -> bool:
+    """Whether its restore is. That is told once."""
+    stuck = [step for step in lease.steps if "error" in step]
+    if stuck and not ticket.data["told_of_trouble"]:
+        ticket.data["told_of_trouble"] = True
+        _notify(ticket, notices.stuck(ticket, jobs.latest(lease), stuck))
+        ticket.save()
+    return bool(stuck)
 
 
 def close_lease(lease: Lease, why: str) -> None:
@@ -183,8 +203,10 @@ def _receipt(ticket: Ticket, lease_id: str, job: JobState) -> Receipt:
     }
 
 
-def _close(ticket: Ticket, folder: str, notice: dict[str, object]) -> None:
+def _close(ticket: Ticket, folder: str, notice: dict[str, object], *, is_held: bool = False) -> None:
     files.remove(ticket.path(tickets.CALLS))
+    if not (is_held and os.path.exists(ticket.path(tickets.NOTIFY))):
+        ticket.data["lease"] = None
     ticket.data["ended_in"] = os.path.basename(folder)
     _notify(ticket, notice)
     ticket.save()

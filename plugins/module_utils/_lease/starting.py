@@ -33,7 +33,7 @@ def choose_launcher(warnings: list[str]) -> Launcher:
     if systemd.booted():
         warnings.append(f"{user} does not linger: after a reboot, waiting runs go on only at the next login. {fix}")
     else:
-        warnings.append("This host has no systemd: after a reboot, waiting runs go on only at the next changing call.")
+        warnings.append("This host has no systemd: after a reboot, waiting runs go on only at your next run or stop.")
     return how
 
 
@@ -66,7 +66,7 @@ def ensure(store: Store, how: Launcher, warnings: list[str]) -> None:
             survival.write_trigger(trigger, "gpulease: start waiting runs", _command(store, starter))
     except OSError as error:
         warnings.append(
-            f"After a reboot, waiting runs go on only at the next call: {error.filename}: {error.strerror}."
+            f"After a reboot, waiting runs go on only at your next run: {error.filename}: {error.strerror}."
         )
 
 

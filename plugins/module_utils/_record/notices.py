@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from .._system.text import printable
 from . import jobs, views
+from .lease import Lease
 from .record_types import JobState, Receipt
 from .step_types import Step
 from .tickets import Ticket
@@ -16,22 +17,22 @@ _LONGEST_MESSAGE = 900
 _MOST_ITEMS = 10
 
 
-def ended(ticket: Ticket, job: JobState, receipt: Receipt | None) -> dict[str, object]:
-    """Without a receipt, a hold has kept its lease open."""
+def ended(ticket: Ticket, job: JobState, receipt: Receipt | None, held: Lease | None = None) -> dict[str, object]:
+    """It has no receipt yet if a hold keeps its lease open."""
     lines = [views.job_line(job, with_log=False, with_cause=False)]
     lines += job["cause"]["msg"].split("\n")[:1] if "cause" in job else []
     if receipt:
         lines += [*views.turn_lines(receipt), *views.peak_lines(receipt), *map(views.restored_line, receipt["paused"])]
         lines += views.missing_lines(receipt.get("missing", []))
-    else:
-        lines.append("Its lease is still open.")
+    elif held:
+        lines += views.staying_lines(held, held.work)
     title = views.ending_words(job) + (", and left something down" if receipt and receipt.get("missing") else "")
     event = "not_started" if job["stopped_by"] == "not_started" else "ended"
     return _notice(ticket, event, title, lines, job, receipt)
 
 
 def missing(ticket: Ticket, receipt: Receipt) -> dict[str, object]:
-    lines = [*views.missing_lines(receipt.get("missing", [])), f"The run {ticket.id} has not ended."]
+    lines = [*views.missing_lines(receipt.get("missing", [])), f"Run {ticket.id}."]
     return _notice(ticket, "missing", "left something down", lines, None, receipt)
 
 

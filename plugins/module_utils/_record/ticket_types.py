@@ -45,7 +45,6 @@ class Progress(TypedDict):
     waits_for: Optional[str]  # as the starter last saw it
     starts_at: Optional[float]  # if that is a time
     due_since: Optional[Moment]
-    yielded_until: Optional[Moment]
     retry_at: Optional[Moment]
     false_starts: int
     lease: Optional[str]  # the name of the folder of this turn's lease
@@ -53,7 +52,7 @@ class Progress(TypedDict):
     turns: list[Turn]  # those that are over
     told_of_trouble: bool
     ending: Optional[Ending]
-    ended_in: Optional[str]  # the name of the folder with its receipt. Then only `outbox` is left to do
+    ended_in: Optional[str]  # the name of the folder with its receipt. Then only notices are left to do
     outbox: list[Notice]
 
 
@@ -62,6 +61,12 @@ class TicketFile(Request, Progress):
     id: str
     number: int  # its place in the order
     submitted_at: str
+
+
+class YieldFile(TypedDict):
+    until: Moment
+    devices: Optional[list[str]]  # None: all of the host's
+    runs: list[str]
 
 
 class StarterFile(TypedDict):

@@ -69,10 +69,6 @@ class Ticket:
         """Whether it has been interrupted, and so has work of its own in its folder."""
         return self.is_waiting and not self.data["ending"] and bool(self.data["turns"] or self.job)
 
-    @property
-    def yield_left(self) -> float:
-        return seconds_until(self.data["yielded_until"]) if self.data["yielded_until"] else 0.0
-
     def begin_turn(self, lease_folder: str) -> None:
         """Saves."""
         self.data["lease"], self.data["boot_id"] = os.path.basename(lease_folder), processes.boot_id()

@@ -96,7 +96,7 @@ def turn_lines(receipt: Receipt) -> list[str]:
     if not earlier:
         return []
     causes = Counter(_INTERRUPTIONS.get(turn["stopped_by"] or "", "a reboot") for turn in earlier)
-    told = listed(cause if times == 1 else f"{cause} ({times} times)" for cause, times in causes.items())
+    told = " and by ".join(cause if times == 1 else f"{cause} ({times} times)" for cause, times in causes.items())
     lines = [f"It ran in {counted(len(turns), 'turn')}, interrupted by {told}."]
     for number, turn in enumerate(earlier, 1):
         lines += [f"After turn {number}: {line}" for line in missing_lines(turn["missing"])]

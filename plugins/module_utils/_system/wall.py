@@ -74,11 +74,13 @@ def parse_start(value: object, option: str, now: float) -> float:
 
 
 def _next_time(text: str, now: float) -> float | None:
-    seconds, today = _seconds(text.removeprefix("tomorrow ")), _day_of(now)
+    day, _space, rest = text.partition(" ")
+    seconds, today = _seconds(rest if day in ("today", "tomorrow") else text), _day_of(now)
     if seconds is None:
         return None
     at = moment(today, seconds)
-    return at if at >= now and not text.startswith("tomorrow") else moment(today + timedelta(days=1), seconds)
+    is_today = day == "today" or (at >= now and day != "tomorrow")
+    return at if is_today else moment(today + timedelta(days=1), seconds)
 
 
 def _dated_time(text: str) -> float | None:
@@ -113,7 +115,7 @@ def _text(value: object, option: str, example: str) -> str:
 
 
 def _is_a_number(text: str, option: str, example: str) -> Failure:
-    return bad_argument(option, f"{text} is a number. YAML makes one of a time like 22:00, so quote it: {example}.")
+    return bad_argument(option, f"{text} is a number. Write it like {example}. In YAML, quote it: 22:00 is 1320 there.")
 
 
 def _seconds(text: str) -> int | None:

@@ -130,7 +130,7 @@ class Queue:
 
     def interrupt(self):
         """Returns the ids of the runs that yielded."""
-        result = self.call("gpu_yield", duration=YIELD)
+        result = self.call("gpu_yield", duration=f"{YIELD}s")
         return result.get("yielded", []) if result else []
 
     def cancel(self, *tags, **which):

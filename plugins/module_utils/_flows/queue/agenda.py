@@ -53,9 +53,13 @@ def first_chance(request: Request, now: float) -> Wait | None:
     return Wait(f"its start time, {wall.show(at)}.", at) if at > now else None
 
 
-def has_missed_its_start(request: Request, now: float) -> bool:
-    """For a run that is first seen to be due only now. One with a window just waits for the next."""
-    return not request["window"] and request["at"] is not None and now - request["at"] > LATEST_START
+def has_missed_its_start(request: Request, planned: float | None, now: float) -> bool:
+    """For a run that is first seen to be due only now. A yield may have `planned` it for later than its own time.
+
+    One with a window just waits for the next.
+    """
+    at = request["at"]
+    return not request["window"] and at is not None and now - max(at, planned or at) > LATEST_START
 
 
 class Line:

@@ -13,9 +13,10 @@ from contextlib import contextmanager
 
 from ..._lease import policy, receipt, settling, starting, survival
 from ..._lease.account import Account
-from ..._record import daemons, documents, tickets, work
+from ..._record import daemons, documents, tickets, work, yields
 from ..._record.lease import Lease
 from ..._record.store import Store
+from ..._record.ticket_types import YieldFile
 from ..._record.tickets import Ticket
 from ..._record.tokens import LeaseRef
 from ..._system import clock, processes, wall
@@ -52,6 +53,7 @@ class _Look:
         starter = starting.read(store)
         self.launcher = starter["launcher"] if starter else "detached"
         self.offers: list[Lease] = []
+        self.held: YieldFile | None = None
         self.started: list[Ticket] = []
         self.next_look = time.time() + _LONGEST_SLEEP
         self.pids: set[int] = set()  # whose exit is a reason to look again
@@ -65,7 +67,8 @@ class _Look:
                 self._look_at(time.time() + _AFTER_TROUBLE)
                 return
             self._settle()
-            found = tickets.of(self.store)
+            yields.drop_if_over(self.store)
+            self.held, found = yields.current(self.store), tickets.of(self.store)
             line = self._line(found)
         for ticket in found:
             with self._on_its_own(ticket):
@@ -120,19 +123,20 @@ class _Look:
 
     def _line(self, found: list[Ticket]) -> Line:
         yielded = {}
-        for ticket in sorted(found, key=lambda one: one.yield_left):
-            if (moment := ticket.data["yielded_until"]) and ticket.yield_left > 0:
-                wait = Wait(f"the end of a yield, at {wall.show(moment['time'])}.", time.time() + ticket.yield_left)
-                yielded.update(dict.fromkeys(ticket.data["devices"], wait))
+        if self.held:
+            yielded = dict.fromkeys(self.held["devices"] or [], _end_of(self.held))
         offered = [lease.id for lease in self.offers]
         leases = [_holder(lease) for lease in self.account.leases if lease.id not in offered]
         return Line(leases, yielded, {ticket.name: ticket.id for ticket in found if ticket.has_begun})
 
     def _consider(self, ticket: Ticket, line: Line) -> None:
         data, now = ticket.data, time.time()
-        if wait := agenda.first_chance(data, now):
+        if self.held and yields.holds_up(self.held, ticket):
+            end = _end_of(self.held)
+            self._note(ticket, agenda.first_chance(data, end.until or now) or end, is_due=False)
+        elif wait := agenda.first_chance(data, now):
             self._note(ticket, wait, is_due=False)
-        elif not data["due_since"] and not data["turns"] and agenda.has_missed_its_start(data, now):
+        elif not data["due_since"] and not data["turns"] and agenda.has_missed_its_start(data, data["starts_at"], now):
             problem = f"The host was off or asleep at {wall.show(data['at'] or now)}, and for over an hour after that."
             self._end(ticket, Failure("missed_start", f"{problem} Submit it again, or give it a window."))
         elif wait := line.obstacle(ticket.id, data) or _delay(ticket, now):
@@ -179,6 +183,8 @@ class _Look:
                 return
             self._look_at(time.time() + left)
         self._look_at(wait.until)
+        if self.held:
+            self._look_at(_end_of(self.held).until)
         if is_due and (window := agenda.window_at(data, time.time())):  # it is then in nobody's way
             self._look_at(window[1])
 
@@ -225,6 +231,11 @@ def _holder(lease: Lease) -> Holder:
     return Holder(lease.name, devices, Wait(f"the lease {lease.name} to end."), key is None)
 
 
+def _end_of(held: YieldFile) -> Wait:
+    ends = time.time() + tickets.seconds_until(held["until"])
+    return Wait(f"the end of a yield, at {wall.show(held['until']['time'])}.", ends)
+
+
 def _for_run(run_id: str, name: str) -> Wait:
     return Wait(f"the run {run_id} ({name}) to end.")
 
@@ -243,4 +254,4 @@ def _delay(ticket: Ticket, now: float) -> Wait | None:
 def _in_one_line(msg: str) -> str:
     """Without the advice, which is for someone who is refused."""
     first = msg.partition("\nNothing was stopped.")[0].partition(" Wait ")[0]
-    return printable(" ".join(first.split()), 400)
+    return printable(" ".join(first.split()), 1500)

@@ -8,7 +8,7 @@ import time
 from typing import Any, NamedTuple
 
 from ..._lease import starting
-from ..._record import documents, jobs, tickets, waiting
+from ..._record import documents, jobs, tickets, waiting, yields
 from ..._record.record_types import FORMAT, Launcher
 from ..._record.store import Store
 from ..._record.ticket_types import Request
@@ -56,7 +56,6 @@ def _add(call: Call, store: Store, entry: Entry) -> str:
             "waits_for": None,
             "starts_at": None,
             "due_since": None,
-            "yielded_until": None,
             "retry_at": None,
             "false_starts": 0,
             "lease": None,
@@ -69,10 +68,17 @@ def _add(call: Call, store: Store, entry: Entry) -> str:
         },
     )
     _write(ticket, entry)
-    call.changed, wait = True, agenda.first_chance(entry.request, time.time())
-    when = f" Its time is {wall.show(wait.until, time.time())}." if wait and wait.until else ""
-    call.notice(f"The host has the run {ticket.id}, and looks after it from here.{when}")
+    call.changed = True
+    call.notice(f"The host has the run {ticket.id}.{_its_time(ticket)}")
     return ticket.id
+
+
+def _its_time(ticket: Ticket) -> str:
+    held, now = yields.current(ticket.store), time.time()
+    end = now + tickets.seconds_until(held["until"]) if held and yields.holds_up(held, ticket) else now
+    wait = agenda.first_chance(ticket.data, end)
+    at = wait.until if wait and wait.until else end
+    return f" Its time is {wall.show(at, now)}." if at > now else ""
 
 
 def _amend(call: Call, same: Ticket, entry: Entry) -> str:
@@ -89,8 +95,10 @@ def _amend(call: Call, same: Ticket, entry: Entry) -> str:
     if same.data["lease"] or same.data["turns"]:
         call.warnings += ["That run has started, so it keeps the settings that it had."] if differs else []
     else:
-        _write(Ticket(same.store, {**same.data, **request, "waits_for": None, "starts_at": None}), entry)
+        ticket = Ticket(same.store, {**same.data, **request, "waits_for": None})
+        _write(ticket, entry)
         call.changed = differs
+        call.notice(*([f"It has the new settings.{_its_time(ticket)}"] if differs else []))
     return same.id
 
 

@@ -41,7 +41,7 @@ def parse(value: object) -> dict[str, Any] | None:
     is_script = isinstance(value, str) and not re.fullmatch(r'\s*\[".*"\s*\]\s*', value, re.DOTALL)
     words = ["/bin/sh", "-c", options.text(value, "notify")] if is_script else options.words(value, "notify")
     program = paths.expanded(str(value).split()[0] if is_script else words[0])
-    is_plain = not is_script or re.fullmatch(r"[\w./-]+(\?\S*)?", program)  # else only the shell knows what it runs
+    is_plain = not is_script or re.fullmatch(r"[\w./:@%+-]+(\?\S*)?", program)  # else only the shell knows what it runs
     if is_plain and not commands.run(["/bin/sh", "-c", 'cd; command -v -- "$0"', program]).ok:
         raise bad_argument("notify", "it is no URL, which begins with https://, and the host has no such program.")
     return {"command": words if is_script else [program, *words[1:]]}

@@ -64,7 +64,7 @@ def run(call: Call) -> None:
         wait = agenda.first_chance(request, time.time())
         call.changed, call.result["starts_at"] = True, wall.iso(wait.until) if wait and wait.until else None
         then = f"It would wait for {wait.what}" if wait else "It would start once its devices are free."
-        call.summary.append(f"Would leave {request['command']} with the host. {then}")
+        call.summary.append(f"Would queue this job: {request['command']}\n{then}")
         return
     with leasing.enter(call) as account:
         run_id = _running_already(call, account, request)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..._lease import settling
-from ..._record import tickets, work_folder
+from ..._record import tickets, work_folder, yields
 from ..._record.lease import Lease, load
 from ..._record.tickets import Ticket
 from ..._system.errors import Failure
@@ -42,6 +42,7 @@ class Turn:
         self.closes = window[1] if window else None
         self.stop_time = self.closes and self.closes - agenda.lead(ticket.data["grace"])
         self.token = ""
+        self.devices: list[str] = []
         self.warnings: list[str] = []
 
     def take(self, device_ids: list[str]) -> Lease:
@@ -66,6 +67,7 @@ class Turn:
         return lease
 
     def _begin(self, lease: Lease) -> None:
+        self.devices = lease.devices
         ticket = self._wanted()
         ticket.begin_turn(lease.folder)
         self.ticket, self.token, data = ticket, lease.id, ticket.data
@@ -77,7 +79,8 @@ class Turn:
         if ticket is None or ticket.data["ending"] or ticket.data["lease"] != self.ticket.data["lease"]:
             raise CalledOff
         is_put_off = not self.token and (ticket.data["at"] or 0) > time.time()
-        if is_put_off or ticket.yield_left > 0 or (self.stop_time and time.time() >= self.stop_time):
+        has_yielded = yields.open_to(yields.current(self.store), ticket.id, self.devices) != self.devices
+        if is_put_off or has_yielded or (self.stop_time and time.time() >= self.stop_time):
             raise CalledOff
         return ticket
 
