@@ -154,7 +154,7 @@ class _Look:
             return
         os.waitpid(pid, 0)
         line.keep_place(ticket.id, ticket.data)
-        failure = Failure(verdict.reason or "", verdict.msg)
+        failure = Failure(verdict.reason or "internal_error", verdict.msg)
         is_narrowed = verdict.reason == "no_device" and chance.devices != ticket.data["devices"]
         if verdict.reason in WAITED_OUT or is_narrowed:
             self.pids.update(verdict.pids)
@@ -162,8 +162,7 @@ class _Look:
             self._note(ticket, Wait(f"room. {_in_one_line(verdict.msg)}"), is_due=True, failure=failure)
             return
         self._look_at(now + 1)
-        if verdict.reason == "died":
-            failure.reason = "internal_error"
+        if verdict.has_died:
             self.notes[ticket.id] = lambda one: settling.count_false_start(one, failure, at_once=True)
         elif verdict.reason:
             self.notes[ticket.id] = lambda one: turn.fail(one, failure)

@@ -9,6 +9,7 @@ import os
 import re
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -99,7 +100,8 @@ def _send(target: dict[str, Any], body: dict[str, Any]) -> str | None:
         code = commands.run(argv, timeout=TIMEOUT, env={**target["env"], **told}, folder=paths.home()).code
         return None if code == 0 else f"its command {f'exited with {code}' if code else f'took over {TIMEOUT:g}s'}"
     try:  # in a child, since looking up a name has no time limit
-        return isolated(lambda: _post(target["url"], body), timeout=TIMEOUT + 1, reason="", what="its server") or None
+        post = partial(_post, target["url"], body)
+        return isolated(post, timeout=TIMEOUT + 1, reason="unreachable", what="The notice") or None
     except Failure:
         return f"{urlsplit(target['url']).hostname} did not answer within {TIMEOUT:g}s"
 

@@ -34,6 +34,7 @@ class Verdict(NamedTuple):
     reason: str | None = None  # with neither, it was called off
     msg: str = ""
     pids: tuple[int, ...] = ()  # whose exit may change that
+    has_died: bool = False
 
 
 class Chance(NamedTuple):
@@ -50,7 +51,7 @@ def try_to_start(ticket: Ticket, chance: Chance) -> tuple[Verdict, int]:
     os.close(writer)
     (answer,) = read_pipes([reader], clock.now() + _VERDICT_TIMEOUT)
     os.close(reader)
-    died = Verdict(reason="died", msg="The process that was starting it died.")
+    died = Verdict(msg="The process that was starting it died.", has_died=True)
     return Verdict(*json.loads(answer)) if answer else died, pid
 
 
