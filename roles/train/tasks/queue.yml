@@ -80,7 +80,7 @@
     run: "{{ train_result.job_id }}"
     collect: true
     state_dir: "{{ train_state_dir }}"
-  register: borrow_result
+  register: borrow_result  # noqa: var-naming[no-role-prefix] (this role sets it too)
   when: _train_has_ended | bool and not ansible_check_mode
 
 - name: Publish the receipt
