@@ -3,10 +3,11 @@
 
 import os
 import re
+import signal
 import time
 from pathlib import Path
 
-from flows.host import kill, pids_with, wait_until
+from flows.host import alive, kill, pids_with, wait_until
 from flows.queueing import (
     await_nothing_left,
     await_start,
@@ -97,6 +98,20 @@ def test_a_yield_ends_the_hold_after_a_queued_run_and_names_a_pause_that_it_leav
     ending(host, run)
     (warning,) = host.call("yield")["warnings"]
     assert server.healthy() and not other.listening() and warning.startswith("The lease mine stays, with vllm")
+
+
+def test_a_start_that_a_yield_cuts_short_is_made_again_even_if_the_yield_is_over_first(host):
+    run = submit(host, "a", job_options={"setup": "until [ -e ~/set.up ]; do sleep 0.02; done", "chdir": "~"})["job_id"]
+    wait_until(lambda: "a.setup" in host.open_leases())
+    worker = stored_pid(host, f"*/queue/{run}/worker.lock")
+    asleep = stored_pid(host, "*/queue/starter.lock")
+    os.kill(asleep, signal.SIGSTOP)
+    host.call("yield")
+    host.call("yield", duration=0)
+    (host.folder / "set.up").touch()
+    wait_until(lambda: not alive(worker))
+    os.kill(asleep, signal.SIGCONT)
+    await_start(host, "a")
 
 
 def test_a_job_that_is_not_resumable_is_not_yielded(host):

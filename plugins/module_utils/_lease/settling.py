@@ -121,7 +121,8 @@ def _end_turn(ticket: Ticket, folder: str) -> Receipt | None:
     job: JobState | None = next((one for one in left["jobs"] if one["job_id"] == ticket.id), None) if left else None
     if not (job and job.get("started_at")):  # a job's step is written first, so it may never have started
         has_started = not {"spawning", "started"}.isdisjoint(jobs.status(folder, ticket.id))
-        if job and not has_started:
+        is_counted = data["retry_at"] is not None and tickets.seconds_until(data["retry_at"]) > 0
+        if job and not has_started and not is_counted:
             count_false_start(ticket, Failure("keeper_failed", "The job's runner did not start."), at_once=True)
         job = jobs.state(folder, ticket.id) if has_started else None
     if job and not ticket.resumes_after(job):

@@ -11,6 +11,7 @@ from typing import Any
 from ..._lease import settling
 from ..._record import tickets, work_folder, yields
 from ..._record.lease import Lease, load
+from ..._record.record_types import YIELDED
 from ..._record.tickets import Ticket
 from ..._system.errors import Failure
 from ..._system.text import listed
@@ -137,15 +138,23 @@ class Turn:
         if not (failure or self.warnings):
             return
         with self.store.locked():
-            if isinstance(failure, Failure):
+            folder = self.store.lease_folder(self.ticket.name, self.token)
+            if isinstance(failure, Failure) and not self._was_yielded(folder):
                 with suppress(CalledOff):  # which is then why it failed
                     fail(self._wanted(), failure)
-            if lease := load(self.store.lease_folder(self.ticket.name, self.token)):
+            if lease := load(folder):
                 for warning in self.warnings:
                     lease.note(warning)
                 if failure:
                     settling.close_lease(lease, "its run could not start")
                 lease.save_if_possible()
+
+    def _was_yielded(self, folder: str) -> bool:
+        """The yield itself may be over by now."""
+        if lease := load(folder):
+            return lease.record["closing"] == {"why": YIELDED}
+        receipt = self.store.receipt(folder)
+        return receipt is not None and receipt["released_because"] == YIELDED
 
 
 def fail(ticket: Ticket, failure: Failure) -> None:
