@@ -31,7 +31,11 @@ def submit(host, name, command=JOB, **options):
 def times(host, count):
     """From the file that the jobs write. Waiting on the host would take the processor from what is timed."""
     path = "/home/alice/times"
-    wait_until(lambda: host.exists(path) and len(host.read(path).split()) >= count, 600, interval=5)
+
+    def logs():
+        return f"{count} times:\n" + host.out(f"tail {path} {night.STATE}/*/*/*/job-*.log", check=False)
+
+    wait_until(lambda: host.exists(path) and len(host.read(path).split()) >= count, 10 * count, logs, interval=5)
     found = [float(word) for word in host.read(path).split()]
     host.run(["rm", "-f", path, "/home/alice/go"])
     return found

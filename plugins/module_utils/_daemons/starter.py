@@ -14,10 +14,12 @@ import time
 from contextlib import ExitStack, suppress
 
 from .._record import daemons
-from .._system import clock, commands, files
+from .._system import clock, commands, files, processes
 
 # A sleep does not count a suspension, nor a change of the date, so it is taken in pieces.
 _LONGEST_NAP = 5.0
+# Without a pidfd, an exit is found by asking. With many processes it asks less often, so that it stays cheap.
+_SHORTEST_POLL, _POLL_FOR_EACH = 0.25, 0.1
 _LOOK_TIMEOUT = 3600.0
 _SLOWEST_RETRY = 120.0
 
@@ -56,17 +58,20 @@ def _sleep(bell: daemons.Doorbell, seconds: float, pids: list[int]) -> str:
     """Returns what ended it."""
     by_boot_clock, by_date = clock.now() + seconds, time.time() + seconds
     with ExitStack() as opened:
-        exits = []
+        exits, polled = [], []
         for pid in pids:
             try:
                 exits.append(os.pidfd_open(pid))
                 opened.callback(os.close, exits[-1])
             except ProcessLookupError:
                 return "exit"
-            except (OSError, AttributeError):  # before Linux 5.3, or in a Python built for that
-                by_boot_clock = min(by_boot_clock, clock.now() + _SLOWEST_RETRY)
+            except (OSError, AttributeError):  # before Linux 5.3, or in a Python built for that, as conda's are
+                polled.append(processes.identify(pid))
+        nap = min(max(_SHORTEST_POLL, _POLL_FOR_EACH * len(polled)), _LONGEST_NAP) if polled else _LONGEST_NAP
         while (left := min(by_boot_clock - clock.now(), by_date - time.time())) > 0:
-            ready = select.select([*bell.pipes, *exits], [], [], min(left, _LONGEST_NAP))[0]
+            if not all(who and processes.alive(who) for who in polled):
+                return "exit"
+            ready = select.select([*bell.pipes, *exits], [], [], min(left, nap))[0]
             if ready:
                 bell.wait(0)
                 return "bell" if set(ready) <= set(bell.pipes) else "exit"
