@@ -9,10 +9,15 @@ from ansible_collections.gpulease.core.plugins.module_utils._daemons import star
 from ansible_collections.gpulease.core.plugins.module_utils._record.daemons import Doorbell
 
 
-@pytest.mark.parametrize("has_pidfd", [True, False])
-def test_the_exit_of_a_watched_process_wakes_it_also_in_a_python_without_pidfds(has_pidfd, tmp_path, monkeypatch):
-    if not has_pidfd:
-        monkeypatch.delattr(os, "pidfd_open", raising=False)
+@pytest.mark.parametrize("kernel_has_pidfds", [True, False])
+def test_the_exit_of_a_watched_process_wakes_it_also_in_condas_python(kernel_has_pidfds, tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    if kernel_has_pidfds:
+        monkeypatch.setattr(starter, "_LONGEST_NAP", 60)
+        monkeypatch.setattr(starter.processes, "alive", lambda _who: False)  # so that asking would be noticed
+    else:
+        monkeypatch.setattr(starter, "_PIDFD_OPEN", -1)
+        monkeypatch.setattr(starter, "_LONGEST_NAP", 0.05)
     bell = Doorbell(str(tmp_path), "starter")
     with subprocess.Popen(["sh", "-c", "read line; sleep 0.2"], stdin=subprocess.PIPE) as watched:
         assert starter._sleep(bell, 0.05, [os.getpid(), watched.pid]) == "time"

@@ -6,6 +6,7 @@ It only sleeps. Each look at the queue is a short-lived program, which tells it 
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import select
@@ -18,8 +19,8 @@ from .._system import clock, commands, files, processes
 
 # A sleep does not count a suspension, nor a change of the date, so it is taken in pieces.
 _LONGEST_NAP = 5.0
-# Without a pidfd, an exit is found by asking. With many processes it asks less often, so that it stays cheap.
-_SHORTEST_POLL, _POLL_FOR_EACH = 0.25, 0.1
+# Called by its number, which is the same on every architecture, since conda's Pythons lack os.pidfd_open.
+_PIDFD_OPEN = 434
 _LOOK_TIMEOUT = 3600.0
 _SLOWEST_RETRY = 120.0
 
@@ -60,18 +61,15 @@ def _sleep(bell: daemons.Doorbell, seconds: float, pids: list[int]) -> str:
     with ExitStack() as opened:
         exits, polled = [], []
         for pid in pids:
-            try:
-                exits.append(os.pidfd_open(pid))
-                opened.callback(os.close, exits[-1])
-            except ProcessLookupError:
-                return "exit"
-            except (OSError, AttributeError):  # before Linux 5.3, or in a Python built for that, as conda's are
+            if (pidfd := ctypes.CDLL(None).syscall(_PIDFD_OPEN, pid, 0)) >= 0:
+                exits.append(pidfd)
+                opened.callback(os.close, pidfd)
+            else:  # it has gone, or Linux is older than 5.3
                 polled.append(processes.identify(pid))
-        nap = min(max(_SHORTEST_POLL, _POLL_FOR_EACH * len(polled)), _LONGEST_NAP) if polled else _LONGEST_NAP
         while (left := min(by_boot_clock - clock.now(), by_date - time.time())) > 0:
             if not all(who and processes.alive(who) for who in polled):
                 return "exit"
-            ready = select.select([*bell.pipes, *exits], [], [], min(left, nap))[0]
+            ready = select.select([*bell.pipes, *exits], [], [], min(left, _LONGEST_NAP))[0]
             if ready:
                 bell.wait(0)
                 return "bell" if set(ready) <= set(bell.pipes) else "exit"
