@@ -38,3 +38,20 @@
       gpulease.core.gpu_lease:
         state: released
         lease: by-hand
+
+    - name: Queue a run for later
+      gpulease.core.gpu_queue:
+        lease: later
+        at: +9h
+        resumable: true
+        job:
+          command: "true"
+
+    - name: Yield
+      gpulease.core.gpu_yield:
+        duration: 1h
+
+    - name: Cancel that run
+      gpulease.core.gpu_lease:
+        state: released
+        all: true

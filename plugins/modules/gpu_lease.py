@@ -217,6 +217,16 @@ receipt:
           sample: max_time
         duration_seconds: {description: "How long it ran, or has run so far.", type: float, sample: 5412.3}
         log_path: {description: Its log on the host., type: str}
+        restarts:
+          description: How often it has been started again.
+          returned: for a resumable run
+          type: int
+          version_added: 0.2.0
+        cause:
+          description: The C(reason) and C(msg) for a queued run that ended other than by its job.
+          returned: for such a run
+          type: dict
+          version_added: 0.2.0
         digest: {description: A checksum of its spec., returned: once it has ended, type: str}
     exit_code: {description: "Of the last job. Null if there was none, or it was lost.", type: int, sample: 0}
     log_path:

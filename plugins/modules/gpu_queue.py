@@ -124,9 +124,21 @@ starts_at:
   type: str
   sample: "2027-01-04T01:00:00+01:00"
 running:
-  description: Whether its job is running. The other results of M(gpulease.core.gpu_process) are there too.
+  description: Whether its job is running.
   returned: always
   type: bool
+exit_code: {description: Null until the job has exited., returned: always, type: int}
+name: {description: The job's name., returned: once submitted, type: str}
+command: {description: "Its command, for people.", returned: once submitted, type: str}
+job: {description: The same for every run of the same spec., returned: when given a job, type: str}
+engine: {description: "The container engine, if there is one.", returned: when given a job, type: str}
+started_at: {description: "When it started, in UTC, or null.", returned: once submitted, type: str}
+duration_seconds: {description: "How long it has run, or null.", returned: once submitted, type: float}
+restarts: {description: How often it has been started again., returned: for a resumable run, type: int}
+stopped_by: {description: See RV(gpulease.core.gpu_process#module:stopped_by)., returned: once submitted, type: str}
+cause: {description: See RV(gpulease.core.gpu_process#module:cause)., returned: if it could not start, type: dict}
+log_path: {description: Its log on the host. It moves when a turn begins or ends., returned: once submitted, type: str}
+log_tail: {description: The last 20 lines of the log., returned: once submitted, type: list, elements: str}
 outcome:
   description: V(waiting), V(running), V(succeeded) or V(failed).
   returned: unless O(state=checked), or under C(async)

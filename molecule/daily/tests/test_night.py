@@ -98,6 +98,6 @@ def test_the_real_ntfy_shows_a_notice_as_a_title_and_a_message(box):
 
 def test_a_wait_that_a_logout_would_end_is_refused(box):
     box.write("/etc/systemd/logind.conf.d/kill.conf", "[Login]\nKillUserProcesses=yes\n")
-    box.systemctl("restart systemd-logind")
+    box.systemctl("reload systemd-logind")  # after a restart, the next login may get no session
     assert box.call("gpu_queue", user="bob", state="checked", at="+1h")["reason"] == "no_linger"
     assert not box.call("gpu_queue", state="checked", at="+1h").get("failed")

@@ -98,4 +98,4 @@ def test_todays_results_are_as_ansible_doc_says(seen):
     problems = set()
     for task in seen.now.values():
         problems.update(untrue(task.result, pages[task.module]["return"], f"{task.module}: "))
-    assert sorted(problems) == []
+    assert not problems, "\n".join(sorted(problems))

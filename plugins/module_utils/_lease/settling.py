@@ -185,6 +185,7 @@ def _receipt(ticket: Ticket, lease_id: str, job: JobState) -> Receipt:
         "name": ticket.name,
         "owner": processes.user_name(ticket.store.owner),
         "devices": [],
+        "indexes": {},
         "acquired_at": ticket.data["submitted_at"],
         "jobs": [{**job, "digest": ""}],
         "released_at": clock.stamp(),
