@@ -74,8 +74,8 @@ def revive(store: Store) -> None:
     """Under the lock. Without systemd, nobody else would."""
     if starter := read(store):
         _await(store, starter, _spawn(store, starter))
-    elif os.path.isdir(tickets.queue_folder(store)) and not tickets.folders(store):  # a submission was cut short
-        retire(store)
+    elif any(map(os.path.lexists, [tickets.queue_folder(store), *_trigger(store)])) and not tickets.folders(store):
+        retire(store)  # the power went while the trigger was being written or removed
 
 
 def retire(store: Store) -> None:

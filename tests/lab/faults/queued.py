@@ -170,7 +170,7 @@ class Queue:
         rig.host.boot()
         self.excuse_jobs(only_plain=True)
         rig.start(set(PORTS) - set(self.kinds))
-        if not any(map(self.has_ticket, self.runs)) and not all(run.id for run in self.runs.values()):
+        if not any(map(self.has_ticket, self.runs)):
             self._call_if_no_trigger()
         with contextlib.suppress(TimeoutError):
             wait_until(lambda: not any(map(self._owes_a_service, rig.open_leases())), PATIENCE)
@@ -191,9 +191,11 @@ class Queue:
                 pipe.write(b".")
 
     def _call_if_no_trigger(self):
-        """A submission was cut short. Without a boot trigger, its folder is the next call's to remove."""
+        """What is there before the trigger is enabled, or after it is disabled, is the next call's to remove."""
         units = "/etc/systemd/system" if self.rig.user == "root" else f"/home/{self.rig.user}/.config/systemd/user"
-        if self.rig.stored("queue") and not any(self.rig.path(units).glob("*.wants/gpulease-boot-queue-*")):
+        is_begun = self.rig.stored("queue") and not all(run.id for run in self.runs.values())
+        is_left = is_begun or any(self.rig.path(units).glob("gpulease-boot-queue-*"))
+        if is_left and not any(self.rig.path(units).glob("*.wants/gpulease-boot-queue-*")):
             self.rig.call("gpu_lease", state="released", lease="nothing")
 
     @staticmethod
