@@ -2,6 +2,7 @@
 """Following a job through Ansible: every line once, by the follower if it works and by the module if not."""
 
 import json
+from pathlib import Path
 
 import pytest
 from lab import wait_until
@@ -80,7 +81,9 @@ def test_a_timed_wait_returns_a_whole_result_and_a_cursor_to_go_on_from(box):
     assert run.rc == 0, run
     timed = run.results[0]
     assert (timed["running"], timed["outcome"]) == (True, "running")
-    assert int(timed["log_tail"][-1]) > 20, "it is as of the end of the wait"
+    # Not by the clock: on a busy machine, the first call can use up the wait. The tail is read before the cursor.
+    printed = Path(timed["log_path"]).read_text()[: int(timed["log_cursor"].split(":")[1])].split()
+    assert int(timed["log_tail"][-1]) >= len(printed) - 10, "it is as of the end of the wait"
     assert_each_line_once(shown(run, "box"))
 
 
