@@ -35,7 +35,8 @@ def launch(play, tmp_path):
 def test_a_survey_question_fits_the_roles_variable(question):
     option = OPTIONS[question["variable"]]
     assert question["type"] in ("text", "textarea", "password", "multiplechoice")
-    assert (question["type"] == "password") == (question["variable"] in ("train_secret_env", "train_notify"))
+    is_secret = "secret" in question["variable"] or question["variable"] == "train_notify"
+    assert (question["type"] == "password") == is_secret
     assert question["required"] == bool(question["default"])
     if option["type"] == "bool":
         assert question["choices"] == ["yes", "no"]

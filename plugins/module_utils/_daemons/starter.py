@@ -66,11 +66,11 @@ def _sleep(bell: daemons.Doorbell, seconds: float, pids: list[int]) -> str:
                 opened.callback(os.close, pidfd)
             else:  # it has gone, or Linux is older than 5.3
                 polled.append(processes.identify(pid))
-        while (left := min(by_boot_clock - clock.now(), by_date - time.time())) > 0:
-            if not all(who and processes.alive(who) for who in polled):
-                return "exit"
+        while all(who and processes.alive(who) for who in polled):
+            if (left := min(by_boot_clock - clock.now(), by_date - time.time())) <= 0:
+                return "time"
             ready = select.select([*bell.pipes, *exits], [], [], min(left, _LONGEST_NAP))[0]
             if ready:
                 bell.wait(0)
                 return "bell" if set(ready) <= set(bell.pipes) else "exit"
-    return "time"
+    return "exit"
